@@ -117,6 +117,9 @@ pub struct RunOptions {
     #[arg(long, env, default_value_t = true, action = ArgAction::Set)]
     pub delete_guard: bool,
 
+    /// How often the servers of a settled Kanidm are asked how they are
+    #[arg(long, env, default_value = "20s", value_parser = duration(1))]
+    pub kanidm_resync: Duration,
     /// How soon a change that is made directly in Kanidm is put right
     #[arg(long, env, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=86_400))]
     pub idm_reconcile_interval_seconds: u64,

@@ -108,7 +108,7 @@ async fn perform(json: &str, stop: &CancellationToken) -> anyhow::Result<()> {
         // Any code but 1 makes the Job try again.
         std::process::exit(143);
     };
-    let message = outcome.as_ref().map_or_else(String::clone, |contents| serde_json::json!(contents).to_string());
+    let message = outcome.as_ref().map_or_else(String::clone, |result| serde_json::json!(result).to_string());
     std::fs::write("/dev/termination-log", message).context("cannot write the termination message")?;
     outcome.map(drop).map_err(anyhow::Error::msg)
 }

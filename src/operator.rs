@@ -135,6 +135,7 @@ fn settings(options: &RunOptions, namespace: &str) -> anyhow::Result<Settings> {
         agent_image: options.agent_image.clone(),
         agent_image_pull_policy: options.agent_image_pull_policy.clone(),
         cluster_domain: options.cluster_domain.clone(),
+        kanidm_resync: options.kanidm_resync,
         identity_resync: Duration::from_secs(options.idm_reconcile_interval_seconds),
         revive_window: options.revive_window,
         images: Images::new(&authorities, options.allow_private_image_hosts)?,

@@ -72,15 +72,23 @@ impl Config {
             file.insert("bindaddress".to_owned(), self.known()?.local_address().to_string().into());
             file.remove("ldapbindaddress");
         }
-        let links = match mode {
+        if let Some(Value::Table(replication)) = file.get_mut("replication") {
+            replication.extend(self.links_in(mode).into_iter().map(agreement));
+        }
+        Ok(toml::to_string(&file)?)
+    }
+
+    /// The host and port of each peer that the server pulls from.
+    pub fn suppliers(&self, mode: &Mode) -> Vec<String> {
+        self.links_in(mode).into_iter().filter(|link| link.pulls).map(|link| link.address).collect()
+    }
+
+    fn links_in(&self, mode: &Mode) -> Vec<Link> {
+        match mode {
             Mode::Serving | Mode::Leaving => self.links.clone(),
             Mode::Isolated => vec![],
             Mode::Refreshing(supplier) => vec![Link { pulls: true, supplies: false, ..supplier.clone() }],
-        };
-        if let Some(Value::Table(replication)) = file.get_mut("replication") {
-            replication.extend(links.into_iter().map(agreement));
         }
-        Ok(toml::to_string(&file)?)
     }
 }
 

@@ -11,6 +11,11 @@ use kaniward_archive::{Backup, is_gzip};
 use serde_json::json;
 use tokio::{process::Command, task::block_in_place};
 
+/// Variables that start like this can send a command's log elsewhere, or make it wait for a collector.
+const SERVER_ONLY_PREFIXES: [&str; 3] = ["KANIDM_", "OTEL_", "RUST_LOG"];
+/// Except for these, which say how to open the database.
+const DATABASE_VARIABLES: [&str; 3] = ["KANIDM_CONFIG", "KANIDM_DB_FS_TYPE", "KANIDM_DB_ARC_SIZE"];
+
 /// The server program, with one configuration file.
 pub struct Kanidmd<'a> {
     pub program: &'a Path,
@@ -40,13 +45,22 @@ impl<'a> Kanidmd<'a> {
         command
     }
 
+    /// A command beside the server, without the variables that the user meant for that.
+    fn tool(&self) -> Command {
+        let mut command = self.command();
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_server_only(&name.to_string_lossy())) {
+            command.env_remove(name);
+        }
+        command
+    }
+
     async fn run(&self, arguments: &[&str]) -> Result<Output, String> {
-        self.command().args(arguments).output().await.map_err(cannot("run", self.program))
+        self.tool().args(arguments).output().await.map_err(cannot("run", self.program))
     }
 
     /// Its version, such as `1.10.5`.
     pub async fn version(&self) -> io::Result<String> {
-        let output = self.command().arg("version").output().await?;
+        let output = self.tool().arg("version").output().await?;
         Ok(String::from_utf8_lossy(&output.stdout).split_whitespace().nth(1).unwrap_or("unknown").to_owned())
     }
 
@@ -59,7 +73,9 @@ impl<'a> Kanidmd<'a> {
         Ok((backup, output.stdout))
     }
 
-    /// Makes a database of a file, and has Kanidm verify it. Nothing stops it from doing that to a live one.
+    /// Makes a database of a file, and proves it by reading it back. Nothing stops it from doing that to a live one.
+    ///
+    /// `database verify` is no proof: it fails on every database that 1.11 created, and on a dangling reference.
     pub async fn restore(&self, backup: &Backup, file: &[u8]) -> Result<(), String> {
         let (own, made_by) =
             (self.version().await.map_err(cannot("run", self.program))?, &backup.contents.kanidm_version);
@@ -70,18 +86,18 @@ impl<'a> Kanidmd<'a> {
         }
         let path = self.config.with_file_name(if is_gzip(file) { "backup.json.gz" } else { "backup.json" });
         fs::write(&path, file).map_err(cannot("write", &path))?;
-        for (arguments, sign) in [
-            (&["database", "restore", &path.to_string_lossy()][..], "Restore Success"),
-            (&["database", "verify"], "Verification passed"),
-        ] {
-            let Output { status, stdout, stderr } = self.run(arguments).await?;
-            let said = [stdout, stderr].concat();
-            if !status.success() || !String::from_utf8_lossy(&said).contains(sign) {
-                return Err(format!("`kanidmd database {}` failed ({status}). {}", arguments[1], complaint(&said)));
-            }
+        let Output { status, stdout, stderr } = self.run(&["database", "restore", &path.to_string_lossy()]).await?;
+        let complaint = complaint(&[stdout, stderr].concat());
+        if !status.success() {
+            return Err(format!("`kanidmd database restore` failed ({status}). {complaint}"));
         }
-        Ok(())
+        let checked = self.back_up().await.and_then(|(read_back, _)| backup.check_read_back(&read_back));
+        checked.map_err(|why| format!("The restored database is not whole: {why}. {complaint}"))
     }
+}
+
+fn is_server_only(variable: &str) -> bool {
+    SERVER_ONLY_PREFIXES.iter().any(|prefix| variable.starts_with(prefix)) && !DATABASE_VARIABLES.contains(&variable)
 }
 
 /// The first error in Kanidm's log.

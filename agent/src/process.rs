@@ -2,7 +2,11 @@
 
 use std::{io, net::SocketAddr, process::ExitStatus, time::Duration};
 
-use kaniward_api::layout::Paths;
+use futures::future::join_all;
+use kaniward_api::{
+    layout::Paths,
+    version::{Minor, RELOAD_NEEDS_DNS_SINCE},
+};
 use kaniward_certs::Certificate;
 use kaniward_client::{
     agent::{Account, Database},
@@ -10,7 +14,11 @@ use kaniward_client::{
     socket::AdminSocket,
 };
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::{process::Child, time::timeout};
+use tokio::{
+    net::lookup_host,
+    process::Child,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use crate::{
@@ -21,8 +29,11 @@ use crate::{
     volume::write_whole,
 };
 
-/// Inside the pod's grace period of 30 s. Kanidm can hang on a peer name that never resolved.
+/// Inside the pod's grace period of 30 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+/// Kanidm never finishes stopping while a supplier's name does not resolve, so it then gets only this long.
+const HOPELESS_STOP_TIMEOUT: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const PRIVATE: u32 = 0o400;
 
 /// Why the server is not running.
@@ -62,6 +73,9 @@ pub struct Process {
     /// What it may be presenting, newest last: a reload is not confirmed.
     pub certificates: Vec<Certificate>,
     tls: Pair,
+    /// It should present another certificate, and cannot safely be told to.
+    pub stale_certificate: bool,
+    suppliers: Vec<String>,
     /// What the last examination found.
     known: Option<Database>,
 }
@@ -92,6 +106,7 @@ impl Process {
             address: known.local_address(),
             https,
             socket: AdminSocket(paths.socket()),
+            suppliers: config.suppliers(&mode),
             mode,
             config_digest: config.digest.clone(),
             domain_name: known.domain,
@@ -99,6 +114,7 @@ impl Process {
             identity: None,
             certificates,
             tls: tls.pair.clone(),
+            stale_certificate: false,
             known: None,
         })
     }
@@ -119,11 +135,20 @@ impl Process {
         Ok(self.known.insert(Database { domain_uuid: domain.uuid, domain_name: domain.name, holds_data }).clone())
     }
 
-    /// Makes the server present `tls`, unless it already does.
-    pub async fn present(&mut self, paths: &Paths, tls: &ServerTls) -> Result<(), StartError> {
-        if self.tls == tls.pair {
-            return Ok(());
+    pub fn presents(&self, tls: &ServerTls) -> bool {
+        self.tls == tls.pair
+    }
+
+    /// A reload waits for the task of each supplier, and one whose name does not resolve never ends.
+    pub async fn peer_that_blocks_reload(&self) -> Option<String> {
+        if Minor::parse(&self.version).is_some_and(|minor| minor < RELOAD_NEEDS_DNS_SINCE) {
+            return None;
         }
+        first_unresolved(&self.suppliers).await
+    }
+
+    /// Makes the server present `tls`.
+    pub async fn present(&mut self, paths: &Paths, tls: &ServerTls) -> Result<(), StartError> {
         stage_tls(paths, &tls.pair).map_err(StartError::Stage)?;
         self.socket.reload().await?;
         self.certificates = self.certificates.pop().into_iter().chain([tls.leaf.clone()]).collect();
@@ -146,12 +171,23 @@ impl Process {
         if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(pid, Signal::TERM)?;
         }
-        if let Ok(status) = timeout(STOP_TIMEOUT, self.child.wait()).await {
-            return status.map(drop);
+        let patience = async {
+            let is_hopeless = first_unresolved(&self.suppliers).await.is_some();
+            sleep(if is_hopeless { HOPELESS_STOP_TIMEOUT } else { STOP_TIMEOUT }).await;
+        };
+        tokio::select! {
+            status = self.child.wait() => return status.map(drop),
+            () = patience => {}
         }
         warn!("the server did not stop in time; killing it");
         self.child.kill().await
     }
+}
+
+async fn first_unresolved(addresses: &[String]) -> Option<String> {
+    let lookups = addresses.iter().map(|address| timeout(LOOKUP_TIMEOUT, lookup_host(address)));
+    let mut outcomes = addresses.iter().zip(join_all(lookups).await);
+    outcomes.find(|(_, outcome)| !matches!(outcome, Ok(Ok(_)))).map(|(address, _)| address.clone())
 }
 
 fn cannot_run(settings: &Settings, error: io::Error) -> StartError {

@@ -166,6 +166,16 @@ mod tests {
     }
 
     #[test]
+    fn the_record_of_release_0_1_is_read_whole() {
+        let path = format!("{}/../tests/formats/1/volume.json", env!("CARGO_MANIFEST_DIR"));
+        let stored: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        let record: Record = serde_json::from_value(stored.clone()).unwrap();
+        assert!(!record.epoch.is_empty() && record.last_served.is_some());
+        let written = serde_json::json!(record);
+        assert!(stored.as_object().unwrap().iter().all(|(key, value)| written[key] == *value), "{written}");
+    }
+
+    #[test]
     fn one_that_has_stayed_is_not() {
         assert_eq!(found(place("a", Some("1"), 0), true).suspicion, None);
         assert_eq!(found(Place { created: None, ..place("a", None, 0) }, true).suspicion, None);

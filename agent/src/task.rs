@@ -3,9 +3,9 @@
 use std::{fs, path::Path, time::Duration};
 
 use kaniward_api::{
-    backup::Contents,
     layout::{AGENT_CA_FILE, OPERATOR_IDENTITY_FILE, Paths},
-    task::{Destination, Origin, Task},
+    names::is_export_of,
+    task::{Destination, Origin, Task, TaskResult},
 };
 use kaniward_archive::Backup;
 use kaniward_certs::{Certificate, Identity};
@@ -23,7 +23,7 @@ const ATTEMPTS: u32 = 30;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// Carries a task out, and returns what is in the backup or why it could not.
-pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<Contents, String> {
+pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskResult, String> {
     let (file, name) = fetch(task, paths, program).await?;
     let backup = Backup::read(&file).map_err(|why| format!("{name} cannot be restored: {why}"))?;
     let (found, expected) = (&backup.contents, &task.expected);
@@ -56,9 +56,13 @@ pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<Conte
                 .await
                 .map_err(|error| format!("cannot send it to {address}: {error}"))?;
         }
-        Destination::Volume => {}
+        Destination::Volume | Destination::Nowhere => {}
     }
-    Ok(backup.contents)
+    Ok(TaskResult {
+        file: matches!(task.from, Origin::LastExport(_)).then_some(name),
+        warnings: backup.dangling_references(),
+        contents: backup.contents,
+    })
 }
 
 /// The file, and what to call it.
@@ -89,12 +93,20 @@ async fn fetch(task: &Task, paths: &Paths, program: &Path) -> Result<(Vec<u8>, S
             let (_, file) = Kanidmd::offline(program, &task.domain, &paths.data, &paths.scratch)?.back_up().await?;
             Ok((file, "The backup".to_owned()))
         }
-        Origin::File(name) => {
-            let file = fs::read(paths.archive.join(name))
-                .map_err(|error| format!("cannot read {name} on the claim: {error}"))?;
-            Ok((file, name.clone()))
+        Origin::File(name) => read_from_claim(paths, name.clone()),
+        Origin::LastExport(backup) => {
+            let files = fs::read_dir(&paths.archive).map_err(cannot("read", &paths.archive))?;
+            let names = files.flatten().filter_map(|file| file.file_name().into_string().ok());
+            let newest = names.filter(|name| is_export_of(backup, name)).max();
+            read_from_claim(paths, newest.ok_or_else(|| format!("the claim has no file of KanidmBackup {backup}"))?)
         }
     }
+}
+
+fn read_from_claim(paths: &Paths, name: String) -> Result<(Vec<u8>, String), String> {
+    let file =
+        fs::read(paths.archive.join(&name)).map_err(|error| format!("cannot read {name} on the claim: {error}"))?;
+    Ok((file, name))
 }
 
 /// Tries again while an agent does not answer, or its server is between two runs.

@@ -27,6 +27,8 @@ pub const INSTANCE_ID: &str = "kaniop.rs/instance-id";
 pub const RECORD: &str = "kaniop.rs/entry";
 /// On an identity, while a rotation or a link is asked for: tells that request from earlier ones.
 pub const REQUEST_ID: &str = "kaniop.rs/request-id";
+/// On a backup or a restore: that it has been started, and what came of it. See [`crate::backup::Run`].
+pub const RUN: &str = "kaniop.rs/run";
 /// On the admin Secret: the image that last opened the volumes.
 pub const RECORDED_IMAGE: &str = "kaniop.rs/image";
 /// On the admin Secret: the pod security context, as JSON, under which the files were written.

@@ -8,11 +8,15 @@ use k8s_openapi::{
 };
 use kube::{
     CustomResource,
-    api::{ApiResource, GroupVersionKind},
+    api::{ApiResource, GroupVersionKind, ObjectMeta},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::annotations;
+
+/// The label that Velero puts on what it brings back.
+pub const VELERO_LABEL: &str = "velero.io/restore-name";
 /// Holds a restore until what it began is finished or withdrawn.
 pub const RESTORE_FINALIZER: &str = "kanidmrestores.kaniop.rs/finalizer";
 /// As the name of a data source: the newest ready snapshot that Kaniward took of this Kanidm.
@@ -218,6 +222,48 @@ pub struct OperationStatus {
     pub database_mutation_started: Option<bool>,
     /// Whether the other servers have been refilled.
     pub replicas_cleared: Option<bool>,
+    /// What is wrong with the data in the file, and the cure. It restores all the same.
+    pub warnings: Option<Vec<String>>,
+}
+
+/// What is noted on a backup or a restore when it starts. Unlike its status, this comes back with it from a cluster
+/// backup.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Run {
+    /// The uid of the resource that ran.
+    pub uid: String,
+    /// What a backup wrote, once it has completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub export: Option<Export>,
+}
+
+impl Run {
+    /// The note on a resource. One that cannot be read still shows that something ran.
+    pub fn of(meta: &ObjectMeta) -> Option<Self> {
+        annotations::get(meta, annotations::RUN).map(|json| serde_json::from_str(json).unwrap_or_default())
+    }
+}
+
+/// The files of a completed backup.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Export {
+    /// The claim that has them.
+    pub claim_name: String,
+    /// The backup file.
+    pub file: String,
+    /// The LDIF file beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ldif_file: Option<String>,
+    /// What is in the backup file.
+    pub contents: Contents,
+}
+
+/// Whether a backup or a restore is a copy of an earlier one, as a cluster backup brings back. A copy never runs.
+pub fn is_copy(meta: &ObjectMeta) -> bool {
+    let is_from_velero = meta.labels.as_ref().is_some_and(|labels| labels.contains_key(VELERO_LABEL));
+    is_from_velero || Run::of(meta).is_some_and(|run| Some(&run.uid) != meta.uid.as_ref())
 }
 
 /// What is in a backup file.

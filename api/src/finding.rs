@@ -47,6 +47,7 @@ rules! {
     VersionSkipped = "version-skipped",
     VersionDowngrade = "version-downgrade",
     VersionUnknown = "version-unknown",
+    VersionUntested = "version-untested",
     JoinNeedsReinitialize = "join-needs-reinitialize",
     EntryNameInvalid = "entry-name-invalid",
     EntryNameTaken = "entry-name-taken",

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::{Timestamp, civil::DateTime};
+
 /// Our finalizer on a Kanidm.
 pub const FINALIZER: &str = "kanidms.kaniop.rs/finalizer";
 /// The field manager of everything written for a Kanidm.
@@ -12,6 +14,10 @@ pub const CLUSTER_LABEL: &str = "kanidm.kaniop.rs/cluster";
 pub const GROUP_LABEL: &str = "kanidm.kaniop.rs/replica-group";
 /// The label whose value is the name of the pod that a Service or Secret is for.
 pub const REPLICA_LABEL: &str = "kanidm.kaniop.rs/replica";
+/// The label, `"true"`, on a pod that was made to take writes.
+pub const WRITABLE_LABEL: &str = "kanidm.kaniop.rs/writable";
+/// The label that a StatefulSet gives each pod, with the pod's name.
+pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 /// The label that says what one of our Secrets is for.
 pub const SECRET_TYPE_LABEL: &str = "kaniop.rs/secret-type";
 /// The key of the taint that Kanidm pods tolerate by default.
@@ -136,4 +142,29 @@ pub fn claim(pod: &str) -> String {
 /// The Secret that publishes the replication certificate of a pod.
 pub fn certificate_secret(pod: &str) -> String {
     format!("{pod}-cert")
+}
+
+const EXPORT_TIME_FORMAT: &str = "%Y%m%dT%H%M%SZ";
+
+/// The files of a KanidmBackup, without their ending. With the time in it, none replaces another on the same claim.
+pub fn export_stem(backup: &str, time: Timestamp) -> String {
+    format!("{backup}-{}", time.strftime(EXPORT_TIME_FORMAT))
+}
+
+/// Whether a KanidmBackup of this name wrote the file. Such files sort by age.
+pub fn is_export_of(backup: &str, file: &str) -> bool {
+    let time = file.strip_prefix(backup).and_then(|rest| rest.strip_prefix('-')?.strip_suffix(".json.gz"));
+    time.is_some_and(|time| DateTime::strptime(EXPORT_TIME_FORMAT, time).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_export_is_known_by_the_whole_name_of_its_backup() {
+        let file = format!("{}.json.gz", export_stem("nightly-2", Timestamp::UNIX_EPOCH));
+        assert_eq!(file, "nightly-2-19700101T000000Z.json.gz");
+        assert_eq!(["nightly-2", "nightly", "other"].map(|backup| is_export_of(backup, &file)), [true, false, false]);
+    }
 }

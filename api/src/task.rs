@@ -20,6 +20,19 @@ pub struct Task {
     pub to: Destination,
 }
 
+/// What a task has found. Kubernetes keeps 4 KiB of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TaskResult {
+    /// What is in the backup.
+    #[serde(flatten)]
+    pub contents: Contents,
+    /// The file that [`Origin::LastExport`] has led to.
+    pub file: Option<String>,
+    /// What is wrong with the data, and the cure.
+    pub warnings: Vec<String>,
+}
+
 /// Where a backup comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +45,8 @@ pub enum Origin {
     Clone,
     /// This path on the archive volume.
     File(String),
+    /// The newest file that a KanidmBackup of this name has written to the archive volume.
+    LastExport(String),
 }
 
 /// Where a backup goes.
@@ -44,4 +59,6 @@ pub enum Destination {
     Server(String),
     /// A database on the data volume.
     Volume,
+    /// Nowhere: it is only proven.
+    Nowhere,
 }

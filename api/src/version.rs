@@ -4,8 +4,12 @@ use std::{fmt, ops::RangeInclusive};
 
 use crate::kanidm::image_tag;
 
-/// The versions that this release can run.
+/// The versions that this release is known to run. The one after them is admitted with a warning.
 pub const SUPPORTED: RangeInclusive<Minor> = Minor(1, 9)..=Minor(1, 11);
+/// The first version whose tools image has the mail sender.
+pub const MAIL_SENDER_SINCE: Minor = Minor(1, 10);
+/// The first version in which reloading the TLS certificate halts replication if a supplier's name does not resolve.
+pub const RELOAD_NEEDS_DNS_SINCE: Minor = Minor(1, 11);
 /// The first version whose mail sender takes its relay as a URL, rather than as a host.
 pub const RELAY_URL_SINCE: Minor = Minor(1, 11);
 /// The first version that takes `:`, `-` and `.` inside an OAuth2 scope.

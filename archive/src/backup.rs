@@ -1,12 +1,17 @@
 //! A backup file: one JSON object, usually compressed. Kanidm's commands exit 0 on failure, so only this shows a good one.
 
-use std::{collections::HashMap, io::BufReader};
+use std::{
+    collections::{HashMap, HashSet},
+    io::BufReader,
+};
 
 use flate2::read::GzDecoder;
 use kaniward_api::backup::Contents;
 use kaniward_certs::sha256;
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::references::{self, Reference};
 
 /// The attributes that are kept. No credential is among them.
 const READ: [&str; 13] = [
@@ -57,6 +62,7 @@ struct Body {
 pub(crate) struct Entry {
     attributes: HashMap<&'static str, Vec<String>>,
     has_password: bool,
+    pub references: Vec<Reference>,
 }
 
 impl From<Stored> for Entry {
@@ -67,7 +73,9 @@ impl From<Stored> for Entry {
             all.get(name)?.values().for_each(|value| flatten(value, &mut values));
             Some((name, values))
         };
+        let tagged = all.iter().flat_map(|(name, tags)| tags.iter().map(move |(tag, values)| (name, tag, values)));
         Self {
+            references: tagged.flat_map(|(name, tag, values)| references::read(name, tag, values)).collect(),
             attributes: READ.into_iter().filter_map(read).collect(),
             has_password: all.contains_key("primary_credential"),
         }
@@ -129,7 +137,28 @@ impl Backup {
             domain_uuid: db_d_uuid,
             entry_count: entries.len(),
         };
-        Ok(Self { contents, domain_name, entries })
+        let backup = Self { contents, domain_name, entries };
+        let mut seen = HashSet::new();
+        if let Some(uuid) = backup.uuids().find(|uuid| !seen.insert(*uuid)) {
+            return Err(format!("two of its entries have the UUID {uuid:.36}"));
+        }
+        Ok(backup)
+    }
+
+    pub(crate) fn uuids(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().filter_map(|entry| entry.first("uuid"))
+    }
+
+    /// Checks that a database that was restored from this backup, and backed up again, has all of it.
+    pub fn check_read_back(&self, read_back: &Self) -> Result<(), String> {
+        if read_back.contents.domain_uuid != self.contents.domain_uuid {
+            return Err(format!("it has the domain UUID {}", read_back.contents.domain_uuid));
+        }
+        let present: HashSet<_> = read_back.uuids().collect();
+        match self.uuids().filter(|uuid| !present.contains(uuid)).count() {
+            0 => Ok(()),
+            missing => Err(format!("it lacks {missing} of {} entries", self.entries.len())),
+        }
     }
 }
 
@@ -171,5 +200,24 @@ pub mod tests {
         assert_eq!(fault(b""), "it is empty");
         assert_eq!(fault(br#"{"version": "secret"}"#), "it is not a Kanidm backup (line 1, column 21)");
         assert!(fault(&file(false, &[])).contains("empty server"));
+        assert_eq!(fault(&file(true, &[entry("1"), entry("1")])), "two of its entries have the UUID 1");
+    }
+
+    fn entry(uuid: &str) -> Value {
+        json!({"uuid": {"UU": [uuid]}})
+    }
+
+    #[test]
+    fn what_is_read_back_may_have_more_entries_and_never_fewer() {
+        let backup = |uuids: &[&str]| {
+            let entries: Vec<_> = uuids.iter().copied().map(entry).collect();
+            Backup::read(&file(true, &entries)).unwrap()
+        };
+        let original = backup(&["1", "2"]);
+        assert_eq!(original.check_read_back(&backup(&["2", "1", "3"])), Ok(()));
+        assert_eq!(original.check_read_back(&backup(&["1", "3"])).unwrap_err(), "it lacks 1 of 4 entries");
+        let mut other = backup(&["1", "2"]);
+        other.contents.domain_uuid = "other".to_owned();
+        assert_eq!(original.check_read_back(&other).unwrap_err(), "it has the domain UUID other");
     }
 }

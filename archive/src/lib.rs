@@ -4,6 +4,7 @@ mod backup;
 mod export;
 mod import;
 mod ldif;
+mod references;
 
 pub use backup::{Backup, is_gzip};
 pub use import::{Import, import};

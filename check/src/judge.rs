@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 use kaniward_api::{
     Finding, Findings, GROUP, Rule,
-    backup::{SNAPSHOT_GROUP, SNAPSHOT_KIND},
+    backup::{KanidmRestore, SNAPSHOT_GROUP, SNAPSHOT_KIND},
     crd, decode,
     finding::quote,
     identity::{KanidmKey, Kind, Target},
@@ -21,7 +21,7 @@ use kaniward_api::{
 use kaniward_index::{Feed, Index};
 use kaniward_webhook::{Cluster, Unreadable, rehearse};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 use serde_json::{Value, json};
@@ -51,16 +51,15 @@ fn target(manifest: &Manifest<'_>) -> Option<Target> {
     Kind::named(manifest.kind()).map(|_| Target::of(manifest.namespace(), manifest.name(), &manifest.object["spec"]))
 }
 
-struct Known {
-    live: Option<Client>,
-    secrets: HashMap<(String, String), Source>,
-    snapshots: Vec<DynamicObject>,
-    /// Our resources in the live cluster.
-    stored: HashMap<Key, Value>,
-}
-
 #[derive(Clone)]
-struct Overlay(Arc<Known>);
+struct Overlay {
+    live: Option<Client>,
+    secrets: Arc<HashMap<(String, String), Source>>,
+    /// The input's snapshots, and those of its new restores that have passed.
+    declared: Vec<DynamicObject>,
+    /// Our resources in the live cluster.
+    stored: Arc<HashMap<Key, Value>>,
+}
 
 pub struct Judge {
     cluster: Overlay,
@@ -116,23 +115,28 @@ impl Judge {
         let specs = kanidms().map(|kanidm| (key(kanidm), kanidm["spec"].clone())).collect();
 
         let snapshots = manifests.iter().filter(|each| (each.group(), each.kind()) == (SNAPSHOT_GROUP, SNAPSHOT_KIND));
-        let snapshots = snapshots.filter_map(|manifest| dynamic(&manifest.object)).collect();
-        let cluster = Overlay(Arc::new(Known { live, secrets: secrets::all_in(manifests), snapshots, stored }));
+        let declared = snapshots.filter_map(|manifest| dynamic(&manifest.object)).collect();
+        let cluster = Overlay { live, secrets: secrets::all_in(manifests).into(), declared, stored: stored.into() };
         Ok(Self { cluster, index, feed, assumed, specs, seen: HashMap::new(), missed: HashSet::new() })
     }
 
     /// Judges one of our resources. If it passes, it counts as stored for those after it.
     pub async fn judge(&mut self, manifest: &Manifest<'_>) -> Findings {
-        let (mut object, stored) = (manifest.object.clone(), self.cluster.0.stored.get(&key(&manifest.object)));
+        let mut object = manifest.object.clone();
+        let stored = self.cluster.stored.get(&key(&manifest.object)).cloned();
+        let is_new_restore = stored.is_none() && manifest.kind() == KanidmRestore::kind(&());
         if manifest.name().is_empty() {
             object["metadata"]["name"] = json!(format!("{}x7k2q", manifest.text("/metadata/generateName")));
         }
-        let findings = rehearse(object.clone(), stored.cloned(), &self.cluster, &self.index).await;
+        let findings = rehearse(object.clone(), stored, &self.cluster, &self.index).await;
         let mut findings: Findings =
             findings.into_iter().filter_map(|finding| self.temper(manifest, finding)).collect();
         findings.extend(self.check_repetition(manifest));
-        if Kind::named(manifest.kind()).is_some() && !findings.iter().any(Finding::is_error) {
-            self.feed.insert(dynamic(&object));
+        let admitted = dynamic(&object).filter(|_| !findings.iter().any(Finding::is_error));
+        if Kind::named(manifest.kind()).is_some() {
+            self.feed.insert(admitted);
+        } else if is_new_restore {
+            self.cluster.declared.extend(admitted);
         }
         findings
     }
@@ -158,7 +162,7 @@ impl Judge {
 
     /// The rules take what they cannot find to be absent. Here it may only be out of sight.
     fn temper(&mut self, manifest: &Manifest<'_>, finding: Finding) -> Option<Finding> {
-        let is_blind = self.cluster.0.live.is_none();
+        let is_blind = self.cluster.live.is_none();
         let unseen = |what: String| {
             Some(Finding::warning(finding.rule, &finding.field, format!("{what} is not in the input")).remedy(SETTLE))
         };
@@ -170,7 +174,7 @@ impl Judge {
         match finding.rule {
             Rule::ReplicationSecretMissing => {
                 let name = manifest.text(&format!("/{}/name", finding.field.replace(['.', '['], "/").replace(']', "")));
-                match self.cluster.0.secrets.get(&(manifest.namespace().to_owned(), name.to_owned())) {
+                match self.cluster.secrets.get(&(manifest.namespace().to_owned(), name.to_owned())) {
                     Some(Source::Promised) => None,
                     None if is_blind => unseen(format!("Secret {}", quote(name))),
                     _ => Some(finding),
@@ -218,7 +222,7 @@ async fn read_ours(client: &Client, namespace: &str) -> Result<Vec<Value>, Error
 
 impl Cluster for Overlay {
     async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Unreadable> {
-        match (self.0.secrets.get(&(namespace.to_owned(), name.to_owned())), &self.0.live) {
+        match (self.secrets.get(&(namespace.to_owned(), name.to_owned())), &self.live) {
             (Some(Source::Plain(secret)), _) => Ok(Some(Secret::clone(secret))),
             (Some(Source::Promised), _) => Ok(Some(Secret::default())),
             (None, Some(live)) => live.secret(namespace, name).await,
@@ -227,17 +231,19 @@ impl Cluster for Overlay {
     }
 
     async fn kanidm(&self, namespace: &str, name: &str) -> Result<Option<Value>, Unreadable> {
-        Ok(self.0.stored.get(&["Kanidm", namespace, name].map(str::to_owned)).cloned())
+        Ok(self.stored.get(&["Kanidm", namespace, name].map(str::to_owned)).cloned())
     }
 
     async fn list(&self, kind: &ApiResource, namespace: &str) -> Result<Vec<DynamicObject>, Unreadable> {
-        let mut found = match &self.0.live {
+        let mut found = match &self.live {
             Some(live) => Cluster::list(live, kind, namespace).await?,
             None => vec![],
         };
-        let declared =
-            self.0.snapshots.iter().filter(|snapshot| snapshot.metadata.namespace.as_deref() == Some(namespace));
-        found.extend(declared.filter(|_| kind.kind == SNAPSHOT_KIND).cloned());
+        let is_listed = |object: &&DynamicObject| {
+            object.metadata.namespace.as_deref() == Some(namespace)
+                && object.types.as_ref().is_some_and(|types| types.kind == kind.kind)
+        };
+        found.extend(self.declared.iter().filter(is_listed).cloned());
         Ok(found)
     }
 

@@ -236,3 +236,17 @@ fn no_damage_to_a_manifest_makes_it_panic() {
     }
     assert!(findings > 2000);
 }
+
+#[test]
+fn two_restores_of_one_kanidm_in_one_change_are_one_too_many() {
+    let restore = |name: &str, target: &str| {
+        let spec = json!({"targetRef": {"name": target, "uid": "1"}, "source": {"local": {"fileName": "a.json.gz"}}});
+        json!({"apiVersion": "kaniop.rs/v1beta1", "kind": "KanidmRestore", "metadata": {"name": name}, "spec": spec})
+    };
+    let errors = |second_target: &str| {
+        let findings = found(format!("{}\n---\n{}\n", restore("first", "idm"), restore("second", second_target)));
+        findings.into_iter().filter(|finding| finding.contains(" error ")).collect::<Vec<_>>()
+    };
+    assert_eq!(errors("idm"), ["3 error restore-in-progress spec.targetRef"]);
+    assert_eq!(errors("other"), [""; 0]);
+}

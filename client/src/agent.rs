@@ -30,6 +30,10 @@ pub const KEPT_PATH: &str = "/v1/kept-backup";
 /// Where to PUT the file for an [`Order::Restore`].
 pub const STAGE_PATH: &str = "/v1/staged-backup";
 
+/// What this release's agents report as [`Report::revision`]. Those of revision 0 cannot restore on Kanidm 1.11, reload
+/// a certificate whether or not that is safe, and do not know [`Order::CheckReferences`].
+pub const REVISION: u32 = 1;
+
 const TRANSFER_TIMEOUT: Duration = Duration::from_mins(10);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 const ORDER_TIMEOUT: Duration = Duration::from_mins(2);
@@ -97,6 +101,22 @@ pub struct Report {
     pub last_backup: Option<Timestamp>,
     /// Why it could not make the next.
     pub backup_failure: Option<String>,
+    /// What the agent can do. See [`REVISION`].
+    pub revision: u32,
+    /// The server presents an old TLS certificate, and only a restart can safely give it the new one.
+    pub stale_certificate: bool,
+    /// What the last backup of this database showed.
+    pub references: Option<ReferenceCheck>,
+}
+
+/// Whether any entry names one that is wholly gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReferenceCheck {
+    /// When that was found out.
+    pub at: Timestamp,
+    /// Each such entry, and the cure.
+    pub dangling: Vec<String>,
 }
 
 /// What has become of the changes on a node that is leaving.
@@ -208,6 +228,11 @@ pub enum Order {
     },
     /// Run Kanidm's check for the next minor version. It changes nothing.
     CheckUpgrade,
+    /// Bring [`Report::references`] up to date. It changes nothing.
+    CheckReferences {
+        /// The domain that the node must be in.
+        domain_uuid: String,
+    },
 }
 
 /// The result of an [`Order`].

@@ -10,6 +10,8 @@ mod images;
 mod kanidm;
 mod kube_api;
 mod lease;
+#[cfg(test)]
+mod released;
 mod rival;
 mod secrets;
 mod setback;
@@ -41,6 +43,8 @@ pub struct Settings {
     pub agent_image_pull_policy: Option<String>,
     /// The DNS domain of the cluster.
     pub cluster_domain: String,
+    /// How often a settled Kanidm is looked at. No watch tells us what happens inside its servers.
+    pub kanidm_resync: Duration,
     /// How often every directory is read again.
     pub identity_resync: Duration,
     /// How long after its deletion an identity gets its entry back unasked.

@@ -28,6 +28,8 @@ impl From<Error> for Setback {
     fn from(error: Error) -> Self {
         use kaniward_client::Error::{Status, Unexpected};
         match &error {
+            // Kanidm, or a proxy in the pod, says "not now".
+            Error::Kanidm(Status { status: 408 | 429, .. }) => Self::Passing(error.to_string()),
             // Many of Kanidm's 500s are permanent.
             Error::Kanidm(Status { status: 400 | 403..=500, .. } | Unexpected(_)) => {
                 Hold::new(KANIDM_ERROR, format!("Kanidm answered {error}")).into()
@@ -101,6 +103,16 @@ impl Refusals {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_answer_about_the_request_itself_is_a_refusal() {
+        let is_refusal = |status| {
+            let error = Error::Kanidm(kaniward_client::Error::Status { status, body: String::new() });
+            matches!(Setback::from(error), Setback::Held(_))
+        };
+        assert_eq!([400, 403, 404, 409, 500].map(is_refusal), [true; 5]);
+        assert_eq!([401, 408, 429, 502, 503].map(is_refusal), [false; 5]);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_refused_request_is_repeated_ever_more_rarely_and_another_goes_at_once() {

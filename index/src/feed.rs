@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Debug, hash::Hash};
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kaniward_api::{
-    Kanidm, KanidmSpec, decode,
+    Kanidm, KanidmSpec, annotations, decode,
     identity::{KanidmKey, Kind},
     kaniop,
     names::Map,
@@ -21,7 +21,7 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
-use tracing::{debug, warn};
+use tracing::debug;
 
 use crate::{Host, Identity, Index, Key, OperatorPod, Tables};
 
@@ -99,6 +99,7 @@ fn read_host(kanidm: &DynamicObject) -> (KanidmKey, Host) {
         tenancy: Tenancy::of(&kanidm.data["spec"]),
         version: decode::<KanidmSpec>(&kanidm.data, "spec").ok().and_then(|spec| Minor::of_image(spec.image())),
         is_leaving: kanidm.metadata.deletion_timestamp.is_some(),
+        is_paused: annotations::is_true(&kanidm.metadata, annotations::PAUSED),
     };
     (KanidmKey { namespace: kanidm.namespace().unwrap_or_default(), name: kanidm.name_any() }, host)
 }
@@ -138,7 +139,7 @@ async fn watch(
                 true
             }
             Err(error) => {
-                warn!(%error, kind = resource.kind, "cannot watch");
+                kaniward_metrics::watch_failed(&resource.kind, &error);
                 false
             }
         };

@@ -32,6 +32,8 @@ pub struct Host {
     pub version: Option<Minor>,
     /// Whether it is being deleted.
     pub is_leaving: bool,
+    /// Whether nothing may be changed in it.
+    pub is_paused: bool,
 }
 
 /// A pod with the labels of Kaniop's operator.

@@ -1,8 +1,10 @@
 //! What Kaniward exports to Prometheus. Names are public interface, and `docs/monitoring.md` describes them.
 //!
-//! A label's values come from the code, or name a Kanidm or one of its servers. None comes from a request.
+//! A label's values come from the code, or name a Kanidm, one of its servers or its certificate's host. None comes
+//! from a request.
 
 use std::{
+    fmt::Display,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -21,6 +23,7 @@ const BUCKETS: [f64; 12] = [0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.25, 0.5,
 
 type Labels = Vec<(&'static str, &'static str)>;
 type Counters = Family<Labels, Counter>;
+type KindCounters = Family<[(&'static str, String); 1], Counter>;
 type Durations = Family<Labels, Histogram, fn() -> Histogram>;
 type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 
@@ -29,6 +32,12 @@ trait Empty {
 }
 
 impl Empty for Counters {
+    fn empty() -> Self {
+        Self::default()
+    }
+}
+
+impl Empty for KindCounters {
     fn empty() -> Self {
         Self::default()
     }
@@ -76,15 +85,18 @@ metrics! {
     reconcile_operations: Counters = "Reconciles that have ended",
     reconcile_failures: Counters = "Reconciles that ended in an error and will be tried again",
     reconcile_duration_seconds: Durations = "How long a reconcile took",
+    watch_errors: KindCounters = "Failures to list or watch a kind of object",
     kanidm_sdk_calls: Counters = "Requests to Kanidm's API",
     kanidm_sdk_call_duration_seconds: Durations = "How long Kanidm took to answer",
     kanidm_backup_outcomes: Counters = "KanidmBackups that have ended",
     kanidm_restore_outcomes: Counters = "KanidmRestores that have ended",
     kanidm_ready: Gauges = "Whether a Kanidm is Ready",
+    directory_synced: Gauges = "Whether a Kanidm's identities can be compared with their entries",
     replica_ready: Gauges = "Whether a server serves clients",
     replica_lag_seconds: Gauges = "How long a member has been out of step with its peers",
     replica_certificate_expiry_timestamp_seconds: Gauges = "When a server's replication certificate expires",
     tls_certificate_expiry_timestamp_seconds: Gauges = "When the certificate that clients see expires",
+    tls_certificate_wrong_host: Gauges = "The host that the certificate is for, if that is not the Kanidm's",
     backup_last_success_timestamp_seconds: Gauges = "When the newest good scheduled backup was made",
 }
 
@@ -160,6 +172,12 @@ pub async fn reconcile<T, E>(controller: &'static str, work: impl Future<Output 
     METRICS.reconcile_operations.count(&labels, true);
     METRICS.reconcile_failures.count(&labels, outcome.is_err());
     outcome
+}
+
+/// Logs and counts the failure of a watch.
+pub fn watch_failed(kind: &str, error: &dyn Display) {
+    tracing::warn!(%error, kind, "cannot watch");
+    METRICS.watch_errors.0.get_or_create(&[("kind", kind.to_owned())]).inc();
 }
 
 /// Every series, as OpenMetrics text.

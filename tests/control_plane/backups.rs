@@ -90,10 +90,74 @@ fn what_kaniop_finished_or_began_is_never_run_and_can_be_deleted() {
     }
     assert!(failure(&kubectl, "begun").starts_with("Kaniop began this restore"));
     assert_eq!(
-        kubectl.get("kanidmrestore/finished").unwrap()["status"],
+        kubectl.await_that("kanidmrestore/finished", |restore| restore["metadata"]["finalizers"].is_null()).unwrap()["status"],
         json!({"phase": "Completed", "databaseMutationStarted": true})
     );
     kubectl.run("delete kanidmrestores --all --timeout=120s").unwrap();
+}
+
+/// Deletes an object, and creates it again as a cluster backup does. Returns its status once that is final.
+fn bring_back(kubectl: &Kubectl, target: &str, metadata: &Value) -> Value {
+    let lost = json!({"status": null, "metadata": {"uid": null, "resourceVersion": null, "finalizers": null}});
+    let copy = patched(patched(kubectl.get(target).unwrap(), lost), json!({"metadata": metadata}));
+    kubectl.run(&format!("delete {target}")).unwrap();
+    kubectl.send("create", &copy).unwrap();
+    let has_ended = |object: &Value| object["status"]["phase"] == "Completed" || object["status"]["phase"] == "Failed";
+    kubectl.await_that(target, has_ended).unwrap()["status"].take()
+}
+
+/// Stores an operation that has completed, and waits until Kaniward has noted that.
+fn complete(kubectl: &Kubectl, object: Value, status: Value) -> String {
+    let target = format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
+    kubectl.send("create", &patched(object, annotated("kaniop.rs/paused", "true"))).unwrap();
+    let status = patched(status, json!({"phase": "Completed"}));
+    kubectl.patch(&format!("{target} --subresource=status"), &json!({"status": status})).unwrap();
+    kubectl.run(&format!("annotate {target} kaniop.rs/paused-")).unwrap();
+    kubectl.await_that(&target, |object| object["metadata"]["annotations"]["kaniop.rs/run"].is_string()).unwrap();
+    target
+}
+
+#[test]
+fn what_comes_back_from_a_cluster_backup_does_not_run_again() {
+    let kubectl = namespace("copies");
+    create(&kubectl, &kanidm(json!({})));
+    let from_velero = json!({"labels": {"velero.io/restore-name": "monday"}});
+
+    let target = complete(&kubectl, restore(&kubectl, "rewind", json!({})), json!({}));
+    // Another tool leaves no label, and a copy from before the annotation has only the label.
+    for metadata in [json!({}), patched(from_velero.clone(), json!({"annotations": null}))] {
+        let status = bring_back(&kubectl, &target, &metadata);
+        assert_eq!(status["phase"], "Failed");
+        assert!(status["message"].as_str().unwrap().starts_with("Nothing was changed: this is a copy"), "{status}");
+    }
+
+    let export = json!({"claimName": "first", "file": "first.json.gz", "checksum": "abc", "entryCount": 7});
+    let target = complete(&kubectl, documents("examples/backup.yaml").remove(0), export.clone());
+    for _ in 0..2 {
+        let status = bring_back(&kubectl, &target, &from_velero);
+        assert_eq!(status["phase"], "Completed");
+        assert_eq!(patched(status.clone(), export.clone()), status);
+    }
+    assert!(!kubectl.has("jobs,pvc").unwrap());
+}
+
+#[test]
+fn a_restore_waits_while_its_kanidm_is_paused_and_its_deadline_waits_too() {
+    let kubectl = namespace("paused-target");
+    create(&kubectl, &kanidm(json!({})));
+    kubectl.run("annotate kanidm idm kaniop.rs/paused=true").unwrap();
+    kubectl.send("create", &restore(&kubectl, "patient", json!({"timeoutSeconds": 1}))).unwrap();
+    let message = kubectl.await_condition("kanidmrestore/patient", "Progressing", "Pending").unwrap();
+    assert!(message.contains("kaniop.rs/paused"), "{message}");
+
+    // This one outlasts the other's deadline, waiting for a server.
+    let clock = patched(documents("examples/backup.yaml").remove(0), json!({"spec": {"timeoutSeconds": 4}}));
+    let name = kubectl.send("create -o name", &clock).unwrap().stdout;
+    kubectl.await_condition(name.trim(), "Failed", "Failed").unwrap();
+    assert_eq!(kubectl.get("kanidmrestore/patient").unwrap()["status"]["message"], message);
+
+    kubectl.run("annotate kanidm idm kaniop.rs/paused-").unwrap();
+    assert!(failure(&kubectl, "patient").ends_with("the pod does not exist yet"));
 }
 
 #[test]

@@ -7,10 +7,15 @@ use crate::support::*;
 
 /// The errors, each as its field and rule.
 fn errors(kubectl: &Kubectl, arguments: &str, input: &str) -> Vec<String> {
+    errors_by_line(kubectl, arguments, input).into_iter().map(|(_, error)| error).collect()
+}
+
+fn errors_by_line(kubectl: &Kubectl, arguments: &str, input: &str) -> Vec<(Value, String)> {
     let reply = kaniward(kubectl, &format!("check -o json {arguments}"), input);
     let report: Value = serde_json::from_str(&reply.stdout).unwrap_or_else(|_| panic!("{reply:#?}"));
     let found = report["findings"].as_array().unwrap().iter().filter(|found| found["severity"] == "error");
-    let found: Vec<_> = found.map(|found| format!("{} {}", found["field"], found["rule"]).replace('"', "")).collect();
+    let describe = |found: &Value| format!("{} {}", found["field"], found["rule"]).replace('"', "");
+    let found: Vec<_> = found.map(|found| (found["line"].clone(), describe(found))).collect();
     assert_eq!(reply.code, Some((!found.is_empty()).into()));
     found
 }
@@ -28,13 +33,14 @@ fn both_admit_every_example_and_sample() {
     let samples = yaml_files("tests/samples").into_iter().filter(|file| file.contains(|c: char| c.is_ascii_digit()));
     let files: Vec<_> = yaml_files("examples").into_iter().chain(samples).collect();
     assert!(files.len() >= 16);
-    for file in files {
-        assert_eq!(errors(&kubectl, &file, ""), [""; 0], "{file}");
-        for object in documents(&file).into_iter().filter(|object| object["apiVersion"] == "kaniop.rs/v1beta1") {
-            let object = patched(object, json!({"metadata": {"namespace": null}}));
-            kubectl.send("create --dry-run=server --validate=strict", &object).unwrap();
-        }
+    for file in &files {
+        assert_eq!(errors(&kubectl, file, ""), [""; 0], "{file}");
     }
+    let ours =
+        files.iter().flat_map(|file| documents(file)).filter(|object| object["apiVersion"] == "kaniop.rs/v1beta1");
+    let objects: Vec<_> = ours.map(|object| patched(object, json!({"metadata": {"namespace": null}}))).collect();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    kubectl.send("create --dry-run=server --validate=strict", &list).unwrap();
     assert_eq!(errors(&kubectl, "examples", ""), [""; 0]);
 }
 
@@ -43,20 +49,22 @@ fn it_finds_every_fault_that_the_api_server_is_shown_to_deny() {
     let (kanidms, identities) =
         (documents("tests/samples/faults.yaml"), documents("tests/samples/identity-faults.yaml"));
     let others = identities[1].as_object().unwrap().iter().map(|(kind, cases)| (&**kind, &identities[0][kind], cases));
-    let kubectl = &shared().kubectl();
-    for (kind, base, cases) in [("Kanidm", &kanidms[0], &kanidms[1])].into_iter().chain(others) {
-        for case in cases.as_array().unwrap() {
-            let spec = patched(base.clone(), case.get("spec").cloned().unwrap_or(json!({})));
-            let metadata = json!({"name": case["name"].as_str().unwrap_or("ada")});
-            let object = json!({"apiVersion": "kaniop.rs/v1beta1", "kind": kind, "metadata": metadata, "spec": spec});
-            // The schema can name an absent field, where the webhook names its parent.
-            let ([field, rule], found) =
-                (["field", "rule"].map(|key| case[key].as_str().unwrap()), errors(kubectl, "-", &object.to_string()));
-            assert!(
-                matches!(&found[..], [only] if only.starts_with(field) && only.ends_with(rule)),
-                "{case}: {found:?}"
-            );
-        }
+    let kinds = [("Kanidm", &kanidms[0], &kanidms[1])].into_iter().chain(others);
+    let cases: Vec<_> = kinds
+        .flat_map(|(kind, base, cases)| cases.as_array().unwrap().iter().map(move |case| (kind, base, case)))
+        .collect();
+    // One run for all, each on a line and in a namespace of its own.
+    let objects = cases.iter().enumerate().map(|(index, (kind, base, case))| {
+        let spec = patched((*base).clone(), case.get("spec").cloned().unwrap_or(json!({})));
+        let metadata = json!({"name": case["name"].as_str().unwrap_or("ada"), "namespace": format!("case-{index}")});
+        json!({"apiVersion": "kaniop.rs/v1beta1", "kind": kind, "metadata": metadata, "spec": spec}).to_string()
+    });
+    let all = errors_by_line(&shared().kubectl(), "-", &objects.collect::<Vec<_>>().join("\n---\n"));
+    for (index, (_, _, case)) in cases.iter().enumerate() {
+        let found: Vec<_> = all.iter().filter(|(line, _)| *line == index * 2 + 1).map(|(_, error)| error).collect();
+        // The schema can name an absent field, where the webhook names its parent.
+        let [field, rule] = ["field", "rule"].map(|key| case[key].as_str().unwrap());
+        assert!(matches!(found[..], [only] if only.starts_with(field) && only.ends_with(rule)), "{case}: {found:?}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The children that the controller keeps, and what it reports.
 
-use kaniward_harness::{Installation, eventually};
+use kaniward_harness::{Installation, TestCertificate, eventually, until};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -28,9 +28,9 @@ fn children_follow_the_spec_and_get_none_of_its_metadata() {
     kubectl.await_condition(IDM, "ChildrenApplied", "Applied").unwrap();
     assert_eq!(kubectl.run("get ingresses -o name").unwrap(), "ingress.networking.k8s.io/idm-us\n");
 
-    kubectl.patch("service/idm", &json!({"spec": {"sessionAffinity": "None"}})).unwrap();
+    kubectl.patch("service/idm", &json!({"spec": {"sessionAffinity": "ClientIP"}})).unwrap();
     kubectl.run("delete configmap idm-server-config").unwrap();
-    kubectl.await_that("service/idm", |service| service["spec"]["sessionAffinity"] == "ClientIP").unwrap();
+    kubectl.await_that("service/idm", |service| service["spec"]["sessionAffinity"] == "None").unwrap();
     kubectl.await_that("configmap/idm-server-config", |config| config["data"]["idm-main-0.toml"].is_string()).unwrap();
 }
 
@@ -41,11 +41,12 @@ fn a_converged_kanidm_causes_no_writes() {
     // Kubernetes stores these quantities in another spelling.
     let group = json!({"name": "main", "replicas": 1, "resources": {"requests": {"cpu": "0.5", "memory": "1024Mi"}}});
     create(&kubectl, &kanidm(json!({"spec": {"replicaGroups": [group], "ingress": {}}})));
+    kubectl.await_that(IDM, |kanidm| kanidm["status"]["activeServer"].is_string()).unwrap();
+    shared().plane.await_passes("quiet").unwrap();
     let before = shared().plane.writes_in("quiet").unwrap();
     assert!(before.contains(&"patch statefulsets/idm-main".to_owned()), "{before:?}");
 
-    // A Kanidm that is waiting for its pod is looked at twice a second.
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    shared().plane.await_passes("quiet").unwrap();
     assert_eq!(shared().plane.writes_in("quiet").unwrap(), before);
 }
 
@@ -96,18 +97,33 @@ fn a_rejected_child_is_reported_and_kept() {
 }
 
 #[test]
-fn an_object_that_is_not_ours_is_left_alone() {
-    let kubectl = namespace("foreign");
-    kubectl.run("create service clusterip idm --tcp=80").unwrap();
-    let before = kubectl.get("service/idm").unwrap();
-    kubectl.send("create", &kanidm(json!({}))).unwrap();
-    assert!(
-        kubectl
-            .await_condition(IDM, "Ready", "ChildRejected")
-            .unwrap()
-            .starts_with("Service idm: it exists and is not this Kanidm's")
-    );
-    assert_eq!(kubectl.get("service/idm").unwrap(), before);
+fn a_certificate_for_another_host_is_named_in_status_and_a_metric() {
+    let kubectl = namespace("wrong-host");
+    put_tls_secret(&kubectl, "idm-tls");
+    create(&kubectl, &kanidm(json!({})));
+    let series = r#"kaniop_tls_certificate_wrong_host{namespace="wrong-host",kanidm="idm",host="other.example.org"} 1"#;
+
+    let wrong = TestCertificate::new("other.example.org").unwrap();
+    kubectl.put_secret("idm-tls", &json!({"tls.crt": wrong.certificate, "tls.key": wrong.key})).unwrap();
+    let message = kubectl.await_condition(IDM, "TlsSecretReady", "TlsCertificateWrongHost").unwrap();
+    assert!(message.ends_with("is for other.example.org, not idm.example.com"), "{message}");
+    until("the metric", || Ok(shared_metrics().contains(series))).unwrap();
+
+    put_tls_secret(&kubectl, "idm-tls");
+    until("the metric to go", || Ok(!shared_metrics().contains(series))).unwrap();
+}
+
+#[test]
+fn a_count_that_overrides_the_manifest_is_warned_of_when_it_is_set_and_while_it_lasts() {
+    let kubectl = namespace("overridden");
+    create(&kubectl, &kanidm(json!({})));
+    let scaled = kubectl.attempt("scale kanidm idm --replicas=2", "").unwrap();
+    assert_warned(&scaled, "spec.replicaGroups[0].replicas", "value-ignored");
+    let message = kubectl.await_condition(IDM, "SpecValid", "Warnings").unwrap();
+    assert!(message.contains("1 has no effect while spec.replicas is 2"), "{message}");
+
+    kubectl.patch(IDM, &json!({"spec": {"replicas": null}})).unwrap();
+    kubectl.await_condition(IDM, "SpecValid", "Valid").unwrap();
 }
 
 #[test]

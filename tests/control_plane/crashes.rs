@@ -127,20 +127,28 @@ fn a_failure_of_any_write_changes_no_outcome() {
 #[test]
 fn a_stale_view_costs_a_kanidm_that_was_created_again_no_child() {
     let rig = Rig::new();
-    let kubectl = rig.installation.kubectl().new_namespace("reborn").unwrap();
-    create(&kubectl, &kanidm(annotated("kaniop.rs/allow-delete", "true")));
-    rig.proxy.hold_watches(true);
-    kubectl.run("delete kanidm idm --wait=false").unwrap();
-    kubectl.offer_patch(IDM, &json!({"metadata": {"finalizers": null}})).unwrap();
-    let uid =
-        kubectl.send("create -o jsonpath={.metadata.uid}", &kanidm(json!({"spec": {"ingress": {}}}))).unwrap().stdout;
-    // The controller comes back by its timer, with the old object in its cache.
-    std::thread::sleep(std::time::Duration::from_secs(3));
-    rig.proxy.hold_watches(false);
-    kubectl.await_condition(IDM, "ChildrenApplied", "Applied").unwrap();
+    // The controller comes back by its timer, with the old object in its cache, unless a pass falls between the two.
+    let attempt = |number: u8| {
+        let kubectl = rig.installation.kubectl().new_namespace(&format!("reborn-{number}")).unwrap();
+        create(&kubectl, &kanidm(annotated("kaniop.rs/allow-delete", "true")));
+        kubectl.run("annotate kanidm idm kaniop.rs/paused=true").unwrap();
+        kubectl.await_condition(IDM, "Progressing", "Paused").unwrap();
+        kubectl.patch(IDM, &json!({"metadata": {"finalizers": null}})).unwrap();
+        rig.proxy.hold_watches(true);
+        kubectl.send("replace --force", &kanidm(json!({"spec": {"ingress": {}}}))).unwrap();
+        let has_fallen_between = || rig.installation.plane.passes_in(&kubectl.namespace).unwrap().contains(&false);
+        let is_applied =
+            || kubectl.run("get kanidm idm -o jsonpath={.status.conditions}").unwrap().contains("\"Applied\"");
+        until("a pass", || Ok(is_applied() || has_fallen_between())).unwrap();
+        let was_stale = is_applied();
+        rig.proxy.hold_watches(false);
+        was_stale.then_some(kubectl)
+    };
+    let kubectl = (0..20).find_map(attempt).unwrap();
+    let uid = kubectl.run("get kanidm idm -o jsonpath={.metadata.uid}").unwrap();
     let owners = kubectl.run(&format!("get {CHILDREN} -o jsonpath={{..ownerReferences[*].uid}}")).unwrap();
     assert_eq!(owners.split(' ').collect::<Vec<_>>(), [uid.as_str(); 6]);
-    assert!(rig.proxy.writes_in("reborn").iter().all(|write| !write.starts_with("DELETE")));
+    assert!(rig.proxy.writes_in(&kubectl.namespace).iter().all(|write| !write.starts_with("DELETE")));
 }
 
 #[test]

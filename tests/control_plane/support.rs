@@ -19,6 +19,10 @@ pub fn shared() -> &'static Installation {
     &SHARED.0
 }
 
+pub fn shared_metrics() -> String {
+    kaniward_harness::http_get(SHARED.1.probe_port, "/metrics").unwrap()
+}
+
 pub fn namespace(name: &str) -> Kubectl {
     shared().kubectl().new_namespace(name).unwrap()
 }

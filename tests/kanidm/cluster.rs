@@ -1,13 +1,13 @@
 //! A cluster with a node and the chart installed, and one Kanidm in it for each test.
 
 use std::{
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use kaniward_api::crd::RELEASE;
+use kaniward_api::{crd::RELEASE, kanidm::DEFAULT_IMAGE, version::Minor};
 use kaniward_harness::{
     Kubectl, NAMESPACE, Process, Scratch, TestCertificate, eventually, free_port, helm, repository, until,
 };
@@ -20,12 +20,20 @@ pub const KUBECONFIG: &str = "KANIWARD_E2E_KUBECONFIG";
 pub const IDM: &str = "kanidm/idm";
 pub const ADMIN_SECRET: &str = "idm-admin-passwords";
 /// Shorter than the chart's defaults, so that tests can wait for them.
-pub const RESYNC: Duration = Duration::from_secs(8);
+pub const RESYNC: Duration = Duration::from_secs(5);
+const KANIDM_RESYNC: Duration = Duration::from_secs(8);
 pub const REVIVE_WINDOW: Duration = Duration::from_secs(30);
+/// The Kanidm that is tested.
+pub static IMAGE: LazyLock<String> =
+    LazyLock::new(|| std::env::var("KANIWARD_E2E_KANIDM_IMAGE").unwrap_or_else(|_| DEFAULT_IMAGE.to_owned()));
 /// Where the lab's pods reach this process, and the certificate that Kaniward trusts for it.
 pub const LAB_NODE: &str = "10.99.0.1";
 pub static LOGO_HOST: LazyLock<TestCertificate> = LazyLock::new(|| TestCertificate::new(LAB_NODE).unwrap());
 pub const PODS: [&str; 3] = ["idm-main-0", "idm-main-1", "idm-main-2"];
+
+pub fn minor() -> Minor {
+    Minor::of_image(&IMAGE).unwrap()
+}
 
 /// A patch for a Kanidm with this many servers.
 pub fn replicas(count: usize) -> Value {
@@ -41,8 +49,13 @@ pub fn adopting() -> Value {
     json!({"metadata": {"annotations": {"kaniop.rs/adopt-admin-secret": "true"}}})
 }
 
+/// A kubectl for the operator's namespace, whatever is installed there.
+pub fn kubectl() -> Kubectl {
+    Kubectl::new(std::env::var_os(KUBECONFIG).unwrap().into()).unwrap().within(NAMESPACE)
+}
+
 static INSTALLED: LazyLock<Kubectl> = LazyLock::new(|| {
-    let kubectl = Kubectl::new(std::env::var_os(KUBECONFIG).unwrap().into()).unwrap().within(NAMESPACE);
+    let kubectl = kubectl();
     install(&kubectl, RESYNC);
     kubectl
 });
@@ -54,6 +67,7 @@ pub fn install(kubectl: &Kubectl, resync: Duration) {
     let values = [
         format!("--set=image.repository={name},image.tag={tag},imageDownloads.allowPrivateHosts=true"),
         format!("--set=idmReconcileIntervalSeconds={},reviveWindow={REVIVE_WINDOW:?}", resync.as_secs()),
+        format!("--set=env[0].name=KANIDM_RESYNC,env[0].value={KANIDM_RESYNC:?}"),
         format!("--set-literal=imageDownloads.caBundle={}", LOGO_HOST.authority),
     ];
     let scratch = Scratch::new().unwrap();
@@ -90,7 +104,13 @@ impl Site {
     }
 
     fn with_turn(name: &str, turn: Option<RwLockReadGuard<'static, ()>>) -> Self {
-        let kubectl = INSTALLED.new_namespace(&format!("{name}-{}", std::process::id())).unwrap();
+        let mut site = Self::in_namespace(INSTALLED.new_namespace(&format!("{name}-{}", std::process::id())).unwrap());
+        site.turn = turn;
+        site
+    }
+
+    /// For a test that sees to the operator itself.
+    pub fn in_namespace(kubectl: Kubectl) -> Self {
         kubectl
             .run(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", kubectl.namespace))
             .unwrap();
@@ -98,7 +118,7 @@ impl Site {
             kubectl,
             tls: TestCertificate::new("idm.example.com").unwrap(),
             scratch: Scratch::new().unwrap(),
-            turn,
+            turn: None,
         };
         site.put_tls_secret();
         site
@@ -121,7 +141,7 @@ impl Site {
     /// The example manifest with a merge patch.
     pub fn manifest(patch: &Value) -> Value {
         let example = std::fs::read_to_string(repository("examples/kanidm.yaml")).unwrap();
-        merged(serde_saphyr::from_str(&example).unwrap(), patch)
+        merged(merged(serde_saphyr::from_str(&example).unwrap(), &json!({"spec": {"image": *IMAGE}})), patch)
     }
 
     pub fn apply(&self, patch: &Value) {
@@ -174,9 +194,14 @@ impl Site {
     }
 
     pub fn is_pod_ready(&self, pod: &str) -> bool {
-        self.run(&format!(
-            "get pod {pod} --ignore-not-found -o jsonpath={{.status.conditions[?(@.type==\"Ready\")].status}}"
-        )) == "True"
+        let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
+        let pod = self.kubectl.get_opt(&format!("pod/{pod}")).unwrap().unwrap_or_default();
+        pod["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_ready))
+    }
+
+    /// How often the agent of a pod has started its server.
+    pub fn starts(&self, pod: &str) -> usize {
+        self.run(&format!("logs {pod}")).matches("started the server").count()
     }
 
     pub fn password(&self, account: &str) -> Result<String> {
@@ -191,8 +216,13 @@ impl Site {
         reply["output"].as_str().unwrap().to_owned()
     }
 
-    /// A tunnel to a pod, or to a target such as `service/idm`.
+    /// A client for a pod, or for a target such as `service/idm`. Outside the lab that takes a tunnel.
     pub fn client(&self, target: &str) -> Result<Client> {
+        if std::env::var_os(crate::lab::VARIABLE).is_some() && !target.contains('/') {
+            let pod = self.kubectl.get(&format!("pod/{target}"))?;
+            let address: IpAddr = pod["status"]["podIP"].as_str().context("the pod has no address")?.parse()?;
+            return Client::new((address, 8443).into(), &self.tls, None);
+        }
         let port = free_port()?;
         let mut command = self.kubectl.command();
         command.args(["port-forward", "--address=127.0.0.1", target, &format!("{port}:8443")]);

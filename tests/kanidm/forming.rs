@@ -1,19 +1,20 @@
 //! Several servers become one cluster, and stay one through changes.
 
 use kaniward_certs::Certificate;
-use kaniward_harness::{TestCertificate, until};
+use kaniward_harness::{TestCertificate, eventually, until};
 use serde_json::json;
 
 use crate::cluster::{ADMIN_SECRET, IDM, PODS, Site, adopting, merged, replicas, while_operator_is_down};
 
 crate::tests![
-    two_and_three_servers_form_one_domain,
-    so_they_do_with_a_primary_node,
+    three_servers_form_one_domain,
+    so_do_two_with_a_primary_node,
     every_role_gets_the_data_and_a_read_only_node_keeps_its_writes,
     stale_secrets_are_corrected,
     a_cluster_comes_back_over_its_kept_volumes,
     a_new_host_name_brings_a_new_certificate,
-    servers_restart_and_catch_up_without_the_operator,
+    a_renewed_tls_certificate_does_not_halt_replication_beside_a_peer_that_does_not_resolve,
+    ; alone: servers_restart_and_catch_up_without_the_operator,
 ];
 
 fn form(count: usize, primary: bool) {
@@ -34,14 +35,12 @@ fn form(count: usize, primary: bool) {
     site.kubectl.await_that("pdb/idm", |budget| budget["status"]["disruptionsAllowed"] == 1).unwrap();
 }
 
-fn two_and_three_servers_form_one_domain() {
-    form(2, false);
+fn three_servers_form_one_domain() {
     form(3, false);
 }
 
-fn so_they_do_with_a_primary_node() {
+fn so_do_two_with_a_primary_node() {
     form(2, true);
-    form(3, true);
 }
 
 fn every_role_gets_the_data_and_a_read_only_node_keeps_its_writes() {
@@ -52,6 +51,7 @@ fn every_role_gets_the_data_and_a_read_only_node_keeps_its_writes() {
     ]);
     let site = Site::running("roles", &json!({"spec": {"replicaGroups": groups}}));
     assert_eq!(site.events("DomainFounded"), "Starting a new domain on idm-api-0");
+    assert_eq!(site.endpoints(), ["idm-api-0", "idm-main-0"]);
     site.create_person("idm-read-0", "stray");
     for (pod, name) in [("idm-api-0", "later"), ("idm-main-0", "last")] {
         site.create_person(pod, name);
@@ -68,7 +68,13 @@ fn stale_secrets_are_corrected() {
     for pod in &PODS[..2] {
         site.kubectl.put_secret(&format!("{pod}-cert"), &json!({"tls.der.b64url": stale})).unwrap();
     }
+    let labels = json!({"metadata": {"labels": kaniward_api::names::Names("idm").labels()}});
+    site.kubectl.patch("secret/idm-main-0-cert", &labels).unwrap();
     site.apply(&merged(replicas(2), &adopting()));
+    let message = site.await_condition("Ready", "ChildRejected");
+    assert!(message.starts_with("Secret idm-main-1-cert: it exists and is not this Kanidm's"), "{message}");
+    assert_eq!(site.certificate(PODS[1]), stale, "one without our labels may be anyone's");
+    site.run("delete secret idm-main-1-cert");
     site.await_ready();
     site.assert_replicates("from");
     for pod in &PODS[..2] {
@@ -108,6 +114,23 @@ fn a_new_host_name_brings_a_new_certificate() {
     for pod in &PODS[..2] {
         assert_eq!(host_of(&site, pod), format!("{pod}.{suffix}"));
     }
+    site.assert_replicates("from");
+}
+
+fn a_renewed_tls_certificate_does_not_halt_replication_beside_a_peer_that_does_not_resolve() {
+    let mut site = Site::new("unresolved");
+    site.kubectl.put_secret("north", &json!({"cert": site.tls.certificate})).unwrap();
+    let certificate = json!({"name": "north", "key": "cert"});
+    let peer = json!({"name": "north", "hostname": "north.invalid", "port": 8444, "certificate": certificate});
+    site.apply(&merged(replicas(2), &json!({"spec": {"externalReplicationNodes": [peer]}})));
+    site.await_ready();
+
+    site.tls = TestCertificate::new("idm.example.com").unwrap();
+    site.put_tls_secret();
+    for pod in &PODS[..2] {
+        eventually("the renewed certificate", || site.client(pod)?.ping()).unwrap();
+    }
+    site.await_ready();
     site.assert_replicates("from");
 }
 

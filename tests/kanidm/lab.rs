@@ -68,11 +68,15 @@ fn a_server_that_is_cut_off_leaves_the_service_until_it_has_caught_up() {
     site.await_everywhere("stranded");
 
     site.hold(PODS[0]);
-    // Longer than a beat and its grace.
-    for _ in 0..60 {
+    // Two beats of a survivor are further apart than the grace after the first.
+    let beats = || site.requests_to(PODS[1]).iter().filter(|request| request.starts_with("PUT /v1/group/")).count();
+    let before = beats();
+    until("two beats", || {
         survivors_serve();
         std::thread::sleep(std::time::Duration::from_secs(1));
-    }
+        Ok(beats() >= before + 2)
+    })
+    .unwrap();
     site.release(PODS[0]);
 }
 

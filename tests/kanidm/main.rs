@@ -6,6 +6,7 @@
 mod agent;
 mod backups;
 mod bench;
+mod browser;
 mod client;
 mod cluster;
 mod forming;
@@ -15,59 +16,88 @@ mod joining;
 mod lab;
 mod node;
 mod operating;
+mod proxied;
+mod release;
 mod scaling;
 mod single;
 mod surviving;
 mod takeover;
+mod traefik;
 mod upgrading;
+
+use std::time::Instant;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
-/// Names each function of a module as a test.
+/// Names each function of a module as a test. Those after `alone:` take the operator for themselves.
 macro_rules! tests {
-    ($($test:ident),* $(,)?) => {
-        pub const TESTS: &[(&str, fn())] = &[$((stringify!($test), $test)),*];
+    ($($test:ident),* $(,)? $(; alone: $($alone:ident),* $(,)?)?) => {
+        pub const TESTS: &[crate::Test] = &[
+            $(crate::Test { name: stringify!($test), run: $test, is_alone: false },)*
+            $($(crate::Test { name: stringify!($alone), run: $alone, is_alone: true },)*)?
+        ];
     };
 }
 use tests;
+
+/// One function of a suite.
+pub struct Test {
+    name: &'static str,
+    run: fn(),
+    is_alone: bool,
+}
 
 fn main() {
     let server = ("KANIDMD", "set KANIDMD to a Kanidm server binary");
     let cluster = (cluster::KUBECONFIG, "needs a cluster with a node; run tests/lab/e2e");
     let lab = (lab::VARIABLE, "needs the lab's network and volumes; run tests/lab/e2e");
     let older = (upgrading::OLDER_IMAGE, "needs the previous minor of Kanidm; run tests/lab/e2e with KANIDMD_OLDER");
-    let ldap = (backups::restoring::LDAPMODIFY, "needs the lab and OpenLDAP's ldapmodify; run tests/lab/e2e");
+    let ldap = (backups::ldif::LDAPMODIFY, "needs the lab and OpenLDAP's ldapmodify; run tests/lab/e2e");
+    let traefik = (traefik::VARIABLE, "needs the lab and Traefik; run tests/lab/e2e");
+    let mail = (identities::mail::VARIABLE, "needs the lab and kanidm-mail-sender; run tests/lab/e2e");
+    let release = (release::SOURCE, "needs the lab, this repository's history and Kanidm 1.10.5; run tests/lab/e2e");
+    // The longest come first, so that none is left to run by itself.
     let suites = [
-        ("agent", agent::TESTS, server),
-        ("e2e::single", single::TESTS, cluster),
+        ("release", release::TESTS, release),
+        ("e2e::lab", lab::TESTS, lab),
+        ("e2e::backups::snapshots", backups::snapshots::TESTS, lab),
+        ("e2e::backups::restoring", backups::restoring::TESTS, lab),
+        ("e2e::proxied", proxied::TESTS, traefik),
+        ("e2e::takeover", takeover::TESTS, lab),
+        ("e2e::upgrading", upgrading::TESTS, older),
+        ("e2e::joining", joining::TESTS, cluster),
         ("e2e::forming", forming::TESTS, cluster),
         ("e2e::healing", healing::TESTS, cluster),
         ("e2e::scaling", scaling::TESTS, cluster),
-        ("e2e::joining", joining::TESTS, cluster),
+        ("e2e::single", single::TESTS, cluster),
         ("e2e::identities::entries", identities::entries::TESTS, cluster),
         ("e2e::identities::credentials", identities::credentials::TESTS, cluster),
         ("e2e::identities::ownership", identities::ownership::TESTS, cluster),
-        ("e2e::identities::extras", identities::extras::TESTS, lab),
+        ("e2e::identities::policies", identities::policies::TESTS, cluster),
+        ("e2e::identities::logos", identities::logos::TESTS, lab),
+        ("e2e::identities::mail", identities::mail::TESTS, mail),
+        ("e2e::backups::ldif", backups::ldif::TESTS, ldap),
         ("e2e::operating", operating::TESTS, cluster),
-        ("e2e::takeover", takeover::TESTS, lab),
-        ("e2e::backups::restoring", backups::restoring::TESTS, lab),
-        ("e2e::backups::ldif", backups::restoring::LDIF_TESTS, ldap),
-        ("e2e::backups::snapshots", backups::snapshots::TESTS, lab),
         ("e2e::surviving", surviving::TESTS, lab),
-        ("e2e::lab", lab::TESTS, lab),
-        ("e2e::upgrading", upgrading::TESTS, older),
+        ("agent", agent::TESTS, server),
+        ("agent::backups", backups::on_loopback::TESTS, server),
         ("bench", bench::TESTS, lab),
     ];
 
-    let trials = suites.into_iter().flat_map(|(suite, tests, (variable, reason))| {
-        tests.iter().map(move |(name, test)| {
-            Trial::ignorable_test(format!("{suite}::{name}"), move || {
-                if std::env::var_os(variable).is_none() {
-                    return Ok(Completion::ignored_with(reason));
-                }
-                test();
-                Ok(Completion::Completed)
-            })
+    let mut tests: Vec<_> =
+        suites.iter().flat_map(|(suite, tests, needs)| tests.iter().map(move |test| (suite, test, *needs))).collect();
+    // Each of these waits for all others to end, which is cheapest at the end.
+    tests.sort_by_key(|(_, test, _)| test.is_alone);
+    let trials = tests.into_iter().map(|(suite, test, (variable, reason))| {
+        let name = format!("{suite}::{}", test.name);
+        Trial::ignorable_test(name.clone(), move || {
+            if std::env::var_os(variable).is_none() {
+                return Ok(Completion::ignored_with(reason));
+            }
+            let start = Instant::now();
+            (test.run)();
+            eprintln!("{name} took {} s", start.elapsed().as_secs());
+            Ok(Completion::Completed)
         })
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();

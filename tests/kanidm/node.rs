@@ -100,6 +100,18 @@ impl Node {
         roster.config_digest("idm-main-0", &config)
     }
 
+    /// Mounts the pin of its own domain, which makes it Ready if it has a password.
+    pub fn pin(&self) {
+        self.scratch.write("kaniward/inbox/domain-uuid", self.domain()).unwrap();
+        self.await_readiness("ok");
+    }
+
+    /// Mounts a roster that says that a restore has begun.
+    pub fn begin_epoch(&self, epoch: &str) {
+        let roster = Roster { epoch: Some(epoch.to_owned()), ..Roster::default() };
+        self.scratch.write("kaniward/inbox/roster.json", serde_json::json!(roster).to_string()).unwrap();
+    }
+
     /// How a peer links to it.
     pub fn link(&self) -> Link {
         let certificate = self.await_report(|report| report.database.is_some()).replication_certificate.unwrap();

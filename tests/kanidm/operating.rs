@@ -5,11 +5,11 @@ use kaniward_harness::{NAMESPACE, helm, repository, until};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{IDM, PODS, RESYNC, Site, install, replicas},
+    cluster::{IDM, PODS, RESYNC, Site, install, minor, replicas},
     identities::applied,
 };
 
-crate::tests![the_commands_work_on_a_running_kanidm, a_kanidm_outlasts_an_uninstall_and_a_plain_install_takes_it_up];
+crate::tests![the_commands_work_on_a_running_kanidm; alone: a_kanidm_outlasts_an_uninstall_and_a_plain_install_takes_it_up];
 
 fn the_commands_work_on_a_running_kanidm() {
     let site = Site::running("commands", &replicas(2));
@@ -39,7 +39,7 @@ fn the_commands_work_on_a_running_kanidm() {
     let words = screen.split_whitespace().collect::<Vec<_>>().join(" ");
     for part in [
         "(idm.example.com): Ready",
-        "idm-main-1 write_replica yes yes 0s 1.10.",
+        &format!("idm-main-1 write_replica yes yes 0s {}.", minor()),
         "both log in",
         "TLS certificate: expires in 29d",
         "KanidmBackup nightly",

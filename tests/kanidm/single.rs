@@ -3,7 +3,7 @@
 use kaniward_harness::{TestCertificate, eventually, until};
 use serde_json::json;
 
-use crate::cluster::{ADMIN_SECRET, IDM, Site, adopting, while_operator_is_down};
+use crate::cluster::{ADMIN_SECRET, IDM, IMAGE, Site, adopting, while_operator_is_down};
 
 crate::tests![
     the_admin_secret_logs_in_and_deleting_it_resets_the_passwords,
@@ -14,7 +14,7 @@ crate::tests![
     a_kanidm_comes_back_over_its_kept_volume,
     a_lost_disk_waits_for_a_decision,
     a_pod_with_ephemeral_data_is_never_replaced,
-    a_server_needs_no_operator_and_outlasts_its_upgrade,
+    ; alone: a_server_needs_no_operator_and_outlasts_its_upgrade,
 ];
 
 const POD: &str = "idm-main-0";
@@ -31,9 +31,9 @@ fn the_admin_secret_logs_in_and_deleting_it_resets_the_passwords() {
     let versions = || {
         site.run("get kanidms,statefulsets,pods,services,configmaps,secrets,events -o jsonpath={.items[*].metadata.resourceVersion}")
     };
+    site.await_passes(1);
     let before = versions();
-    // Longer than the resync of a settled Kanidm.
-    std::thread::sleep(std::time::Duration::from_secs(25));
+    site.await_passes(2);
     assert_eq!(versions(), before, "a converged Kanidm causes no writes");
 
     site.run(&format!("delete secret {ADMIN_SECRET}"));
@@ -46,16 +46,15 @@ fn the_admin_secret_logs_in_and_deleting_it_resets_the_passwords() {
 fn changes_reach_a_server_in_place_where_they_can() {
     let mut site = Site::running("in-place", &json!({}));
     let uid = site.pod_uid(POD);
-    let starts = |site: &Site| site.run(&format!("logs {POD}")).matches("started the server").count();
 
     site.tls = TestCertificate::new("idm.example.com").unwrap();
     site.put_tls_secret();
     eventually("the renewed certificate", || site.client(POD)?.ping()).unwrap();
-    assert_eq!(starts(&site), 1);
+    assert_eq!(site.starts(POD), 1);
 
     site.change(&json!({"origin": "https://idm.example.com:8443"}));
     site.await_ready();
-    assert_eq!(starts(&site), 2);
+    assert_eq!(site.starts(POD), 2);
 
     site.run("delete secret idm-agent-certs idm-domain-pin");
     site.change(&json!({"storage": {"volumeClaimTemplate": {"metadata": {"labels": {"new": "label"}}}}}));
@@ -81,7 +80,7 @@ fn correcting_a_bad_spec_replaces_the_stuck_pod() {
     site.change(&json!({"securityContext": restricted, "image": "kanidm/absent:1.10.5", "imagePullPolicy": "Never", "tlsSecretName": "absent"}));
     site.await_replica_message(POD, "kanidm/absent:1.10.5");
 
-    site.change(&json!({"image": kaniward_api::kanidm::DEFAULT_IMAGE, "imagePullPolicy": null}));
+    site.change(&json!({"image": *IMAGE, "imagePullPolicy": null}));
     site.await_replica_message(POD, "waiting for tls.crt and tls.key");
     assert!(site.await_condition("Ready", "TlsSecretMissing").contains("\"absent\""));
 

@@ -16,7 +16,7 @@ use crate::{
 
 crate::tests![
     the_ha_values_put_one_replica_on_each_control_plane_node,
-    a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none,
+    ; alone: a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none,
     a_stale_view_undoes_nothing_and_deletes_nothing
 ];
 

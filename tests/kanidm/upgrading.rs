@@ -1,9 +1,8 @@
 //! From the previous minor version of Kanidm to the tested one.
 
-use kaniward_api::kanidm::DEFAULT_IMAGE;
 use serde_json::json;
 
-use crate::cluster::{IDM, PODS, Site, merged, replicas};
+use crate::cluster::{IDM, IMAGE, PODS, Site, merged, minor, replicas};
 
 crate::tests![a_failed_roll_halts_and_is_reverted_and_a_good_one_cannot_be];
 
@@ -17,19 +16,20 @@ fn a_failed_roll_halts_and_is_reverted_and_a_good_one_cannot_be() {
         let reply = site.kubectl.offer_patch(IDM, &json!({"spec": {"image": image}})).unwrap();
         assert!(!reply.ok && reply.stderr.contains(&format!("[{rule}]")), "{reply:?}");
     };
-    assert_denied("kanidm/server:1.11.1", "version-skipped");
+    assert_denied(&format!("kanidm/server:{}.0", minor().next()), "version-skipped");
 
     let writer = site.pod_uid(PODS[0]);
-    site.change(&json!({"image": "kanidm/absent:1.10.5"}));
-    site.await_replica_message(PODS[1], "kanidm/absent:1.10.5");
+    let absent = IMAGE.replace("/server", "/absent");
+    site.change(&json!({"image": absent}));
+    site.await_replica_message(PODS[1], &absent);
     assert!(site.await_condition("Progressing", "RollingOut").contains("No Ready pod is replaced"));
     site.change(&json!({"image": older}));
     site.await_ready();
     assert_eq!(site.pod_uid(PODS[0]), writer);
 
-    site.change(&json!({"image": DEFAULT_IMAGE}));
+    site.change(&json!({"image": *IMAGE}));
     site.await_ready();
-    assert!(site.events("UpgradeStarted").contains(DEFAULT_IMAGE));
+    assert!(site.events("UpgradeStarted").contains(&*IMAGE));
     for pod in &PODS[..2] {
         assert!(site.run(&format!("logs {pod}")).contains("/before-upgrade-"));
     }

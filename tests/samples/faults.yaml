@@ -16,6 +16,9 @@ storage:
 - {rule: domain-invalid, field: spec.domain, spec: {domain: IDM.example.com}}
 - {rule: domain-invalid, field: spec.domain, spec: {domain: "https://idm.example.com"}}
 - {rule: domain-invalid, field: spec.domain, spec: {domain: 192.0.2.1}}
+- {rule: domain-invalid, field: spec.domain, spec: {domain: 10-0-0-1.example.com}}
+- {rule: domain-invalid, field: spec.domain, spec: {domain: aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa.example.com}}
+- {rule: domain-invalid, field: spec.domain, spec: {domain: root}}
 - {rule: origin-invalid, field: spec.origin, spec: {origin: "https://example.com"}}
 - {rule: origin-invalid, field: spec.origin, spec: {origin: "https://notidm.example.com"}}
 - {rule: origin-invalid, field: spec.origin, spec: {origin: "http://idm.example.com"}}
@@ -41,6 +44,10 @@ storage:
   spec:
     externalReplicationNodes:
       - {name: a, hostname: a.example.com, port: 8444, type: allow-pull, automaticRefresh: true, certificate: *cert}
+- {rule: peer-invalid, field: "spec.externalReplicationNodes[0].hostname",
+   spec: {externalReplicationNodes: [{name: a, hostname: "fd00::1", port: 8444, certificate: *cert}]}}
+- {rule: value-invalid, field: "spec.replicaGroups[0].services.replicationHostnameTemplate",
+   spec: {replicaGroups: [{name: a, replicas: 1, services: {replicationHostnameTemplate: "fd00::{replica_index}"}}]}}
 - {rule: peer-invalid, field: "spec.externalReplicationNodes[0].port",
    spec: {externalReplicationNodes: [{name: a, hostname: a.example.com, port: 70000, certificate: *cert}]}}
 - {rule: peer-invalid, field: "spec.externalReplicationNodes[0].hostname",
@@ -80,7 +87,6 @@ storage:
 - {rule: value-invalid, field: spec.persistentVolumeClaimRetentionPolicy.whenDeleted,
    spec: {persistentVolumeClaimRetentionPolicy: {whenDeleted: retain}}}
 
-- {rule: backup-invalid, field: spec.backup, spec: {backup: {schedule: "@daily"}}}
 - {rule: backup-invalid, field: spec.backup,
    spec: {storage: null, replicaGroups: &primary [{name: a, replicas: 1, primaryNode: true}], backup: {schedule: "@daily"}}}
 - {rule: backup-invalid, field: spec.backup.versions, spec: {replicaGroups: *primary, backup: {schedule: "@daily", versions: 0}}}
@@ -101,6 +107,12 @@ storage:
 - {rule: value-invalid, field: spec.gateway.parentRefs, spec: {gateway: {parentRefs: []}}}
 - {rule: value-invalid, field: spec.gateway.backendTlsPolicy.validation,
    spec: {gateway: {parentRefs: [{name: a}], backendTlsPolicy: {validation: {}}}}}
+- {rule: value-invalid, field: spec.trustedProxies.https.cidrs, spec: {trustedProxies: {https: {protocol: XForwardedFor, cidrs: []}}}}
+- {rule: value-invalid, field: "spec.trustedProxies.https.cidrs[0]", spec: {trustedProxies: {https: {protocol: ProxyV2, cidrs: [traefik]}}}}
+- {rule: value-invalid, field: "spec.trustedProxies.https.cidrs[0]", spec: {trustedProxies: {https: {protocol: ProxyV2, cidrs: [10.0.0.1/8]}}}}
+- {rule: value-invalid, field: spec.trustedProxies.https.cidrs, spec: {trustedProxies: {https: {protocol: ProxyV1, cidrs: [0.0.0.0/0]}}}}
+- {rule: value-invalid, field: spec.trustedProxies.ldap.protocol,
+   spec: {ldapPortName: ldap, trustedProxies: {ldap: {protocol: XForwardedFor, cidrs: [10.0.0.0/8]}}}}
 - {rule: value-invalid, field: spec.portName, spec: {portName: a-name-that-is-too-long}}
 - {rule: value-invalid, field: spec.ldapPortName, spec: {ldapPortName: https}}
 - {rule: value-invalid, field: spec.service.type, spec: {service: {type: Loadbalancer}}}
@@ -127,6 +139,12 @@ storage:
    spec: {replicaGroups: [{name: a, replicas: 1, topologySpreadConstraints: [{maxSkew: 0, topologyKey: a, whenUnsatisfiable: DoNotSchedule}]}]}}
 - {rule: value-invalid, field: spec.mailSender.relay,
    spec: {mailSender: {relay: relay.example.com, fromAddress: a@example.com, credentialsSecret: {name: a}}}}
+- {rule: value-invalid, field: spec.mailSender.fromAddress,
+   spec: {mailSender: {relay: "smtps://a.example.com", fromAddress: "Name <a@example.com>", credentialsSecret: {name: a}}}}
+- {rule: value-invalid, field: spec.mailSender.replyToAddress,
+   spec: {mailSender: {relay: "smtps://a.example.com", fromAddress: a@example.com, replyToAddress: "a@example.com, b@example.com", credentialsSecret: {name: a}}}}
+- {rule: value-invalid, field: spec.mailSender,
+   spec: {image: "kanidm/server:1.9.4", mailSender: {relay: "smtps://a.example.com", fromAddress: a@example.com, credentialsSecret: {name: a}}}}
 - {rule: value-invalid, field: spec.domainAppearance.image.url, spec: {domainAppearance: {image: {url: logo.svg}}}}
 
 - {rule: decode-failed, field: "spec.replicaGroups[0].replicas", spec: {replicaGroups: [{name: a, replicas: two}]}}

@@ -42,6 +42,7 @@ KanidmGroup:
   - {rule: value-invalid, field: spec.entryManagedBy, spec: {entryManagedBy: ""}}
   - {rule: value-invalid, field: "spec.mail[1]", spec: {mail: [a@example.com, a@EXAMPLE.com]}}
   - {rule: value-invalid, field: spec.posixAttributes.gidnumber, spec: {posixAttributes: {gidnumber: 60001}}}
+  - {rule: value-invalid, field: spec.accountPolicy.authSessionExpiry, spec: {accountPolicy: {authSessionExpiry: 0}}}
   - {rule: value-invalid, field: spec.accountPolicy.privilegeExpiry, spec: {accountPolicy: {privilegeExpiry: 3601}}}
   - {rule: value-invalid, field: spec.accountPolicy.webauthnAttestationCaList,
      spec: {accountPolicy: {webauthnAttestationCaList: "[]"}}}

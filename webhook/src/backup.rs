@@ -7,14 +7,19 @@ use kaniward_api::{
     finding::quote,
     rules::{check_backup, check_restore, check_restore_target, rival_restore, syntax::OBJECT_NAME},
 };
-use kube::api::ApiResource;
+use kube::api::{ApiResource, ObjectMeta};
 
 use crate::{
     cluster::Cluster,
     review::{Kind, Operation, Request},
 };
 
-pub async fn judge(request: &Request, kind: Kind, cluster: &impl Cluster) -> Result<Findings, Finding> {
+pub async fn judge(
+    request: &Request,
+    kind: Kind,
+    meta: &ObjectMeta,
+    cluster: &impl Cluster,
+) -> Result<Findings, Finding> {
     if request.operation == Operation::Update {
         let problem = "it cannot be changed, since this runs only once";
         let changed = Finding::error(Rule::SpecChanged, "spec", problem).remedy("Create another, with a new name");
@@ -27,6 +32,12 @@ pub async fn judge(request: &Request, kind: Kind, cluster: &impl Cluster) -> Res
     let mut findings = check_restore(request.name(), &spec);
     if !findings.is_empty() {
         return Ok(findings);
+    }
+    // It is no rival to any other, and a denial would only fail the cluster's restore.
+    if backup::is_copy(meta) {
+        let problem = "it is a copy of an earlier restore, and will not run";
+        let remedy = "To restore again, create one without its labels and annotations";
+        return Ok(vec![Finding::warning(Rule::ValueIgnored, "metadata", problem).remedy(remedy)]);
     }
     let (name, restores) = (&spec.target_ref.name, ApiResource::erase::<KanidmRestore>(&()));
     let (target, others) =

@@ -61,7 +61,8 @@ async fn complete_kanidm(
 ) -> Result<(), Finding> {
     decode_spec(request)?;
     if request.operation == Operation::Update {
-        complete(&mut object["spec"], &request.old_object["spec"]);
+        forget_unusable_origin(&mut object["spec"], &request.old_object["spec"]);
+        complete(&mut object["spec"], &stored_values(&request.old_object));
         return Ok(());
     }
     let adopted = adopted_secret(request, meta, cluster).await;
@@ -81,6 +82,27 @@ async fn adopted_secret(
     }
     let secret = references::admin_secret(request, cluster).await?.map(|secret| secret.metadata);
     Ok(secret.filter(|secret| annotations::may_use_admin_secret(meta, secret)))
+}
+
+/// What an update starts from. One that was stored past admission has no image, and must not get a newer one by this.
+fn stored_values(stored: &Value) -> Value {
+    let mut spec = stored["spec"].clone();
+    let running = stored["status"]["version"]["imageTag"].as_str().map(|tag| format!("kanidm/server:{tag}"));
+    fill(&mut spec, "image", &json!(running));
+    spec
+}
+
+/// An origin that was filled in from a domain with which Kanidm cannot start must not block the domain's correction.
+fn forget_unusable_origin(spec: &mut Value, stored: &Value) {
+    let Some(old) = stored["domain"].as_str().filter(|old| !is_domain(old) && stored["origin"] == default_origin(old))
+    else {
+        return;
+    };
+    let is_carried_over = spec["origin"].is_null() || spec["origin"] == stored["origin"];
+    let corrected = spec["domain"].as_str().filter(|new| is_domain(new) && !old.ends_with(&format!(".{new}")));
+    if let Some(origin) = corrected.filter(|_| is_carried_over).map(default_origin) {
+        spec["origin"] = json!(origin);
+    }
 }
 
 /// What a new Kanidm starts from: what opened its kept volumes, or else today's defaults.

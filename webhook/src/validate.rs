@@ -5,7 +5,7 @@ use kaniward_api::{
     annotations::{self, REINITIALIZE},
     decode,
     finding::excuse_existing,
-    rules::{check_kanidm, check_transition, check_version, markers::check_markers},
+    rules::{check_kanidm, check_scale, check_transition, check_version, markers::check_markers},
     version::Minor,
 };
 use kaniward_index::Index;
@@ -44,7 +44,7 @@ async fn judge(request: &Request, cluster: &impl Cluster, index: &Index, policy:
             let mut findings = excuse_existing(check_markers(&meta), check_markers(&old_meta));
             match kind {
                 Kind::Kanidm => findings.extend(judge_kanidm(request, &meta, cluster).await),
-                Kind::Backup | Kind::Restore => findings.extend(backup::judge(request, kind, cluster).await?),
+                Kind::Backup | Kind::Restore => findings.extend(backup::judge(request, kind, &meta, cluster).await?),
                 _ => {}
             }
             Ok(findings)
@@ -91,6 +91,7 @@ async fn judge_scale(request: &Request, cluster: &impl Cluster) -> Result<Findin
     let new = KanidmSpec { replicas: Some(replicas.unwrap_or(0)), ..old.clone() };
     let mut findings = excuse_existing(check_kanidm(request.name(), &new), check_kanidm(request.name(), &old));
     findings.retain(Finding::is_error);
+    findings.extend(check_scale(&new));
     Ok(findings)
 }
 

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use kaniward_api::schedule::Schedule;
 use kaniward_archive::Backup;
 use kaniward_certs::sha256;
+use kaniward_client::agent::ReferenceCheck;
 use tokio::task::block_in_place;
 use tracing::{info, warn};
 
@@ -27,6 +28,8 @@ pub struct Backups {
     next: Option<(String, Timestamp, Option<Timestamp>)>,
     pub failure: Option<String>,
     retry: Backoff,
+    /// What the last backup of any kind showed.
+    pub references: Option<ReferenceCheck>,
 }
 
 impl Backups {
@@ -91,7 +94,9 @@ impl Supervisor {
     pub(super) async fn export(&mut self, domain_uuid: &str) -> Result<Vec<u8>, Refusal> {
         self.server_in(domain_uuid).await?;
         let kanidmd = Kanidmd { program: &self.settings.kanidmd, config: self.settings.paths.config() };
-        Ok(kanidmd.back_up().await.map_err(failed)?.1)
+        let (backup, file) = kanidmd.back_up().await.map_err(failed)?;
+        self.backups.references = Some(ReferenceCheck { at: Timestamp::now(), dangling: backup.dangling_references() });
+        Ok(file)
     }
 
     pub(super) async fn back_up(&mut self, domain_uuid: &str, name: &str) -> Result<(), Refusal> {
@@ -103,7 +108,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// The new database is built and verified beside the old one, which is then moved aside.
+    /// The new database is built and read back beside the old one, which is then moved aside.
     pub(super) async fn restore(&mut self, epoch: String, checksum: &str) -> Result<(), Refusal> {
         if self.epoch() != Some(&epoch) || self.provenance.record.ticket.as_ref() == Some(&epoch) {
             return Err(Refusal::Stale("that restore is not under way here".to_owned()));

@@ -1,6 +1,7 @@
 //! The one task that owns the server: it starts it, examines it, and carries out orders.
 
 mod backups;
+mod certificates;
 mod orders;
 mod peers;
 mod view;
@@ -71,6 +72,7 @@ pub struct Supervisor {
     starts: Backoff,
     peers: peers::Peers,
     backups: backups::Backups,
+    certificates: certificates::Certificates,
     /// Why the last order failed, and when another may be tried.
     setback: (String, Backoff),
     /// When a Ready server was last stopped, if it has not been Ready since.
@@ -93,6 +95,7 @@ impl Supervisor {
             starts: Backoff::default(),
             peers: peers::Peers::default(),
             backups: backups::Backups::default(),
+            certificates: certificates::Certificates::default(),
             setback: Default::default(),
             interrupted: None,
         };
@@ -113,6 +116,7 @@ impl Supervisor {
             }
         }
         if self.withdraw("the pod is stopping") {
+            self.drain().await;
             self.bid_farewell().await;
         }
         if let Err(error) = self.stop_server("the pod is stopping").await {
@@ -153,11 +157,7 @@ impl Supervisor {
         if self.database.is_err() || self.last_answer.is_none_or(|last| last.elapsed() >= EXAMINATION_PERIOD) {
             self.examine().await;
         }
-        if let (Some(process), Ok(tls), Ok(_)) = (&mut self.process, &self.server_tls, &self.database)
-            && let Err(error) = process.present(&self.settings.paths, tls).await
-        {
-            warn!(%error, "cannot reload the TLS certificate");
-        }
+        self.renew_served_certificate().await;
         self.watch_peers().await;
         self.publish();
         self.keep_schedule().await;
@@ -210,7 +210,10 @@ impl Supervisor {
         let inbox = self.inbox.read_again(&self.settings.paths, &self.settings.pod);
         if let Some(pair) = inbox.server_tls.as_ref().filter(|_| inbox.server_tls != self.inbox.server_tls) {
             match (pair.leaf(), &self.server_tls) {
-                (Ok(leaf), _) => self.server_tls = Ok(ServerTls { pair: pair.clone(), leaf }),
+                (Ok(leaf), _) => {
+                    self.certificates.note(leaf.clone());
+                    self.server_tls = Ok(ServerTls { pair: pair.clone(), leaf });
+                }
                 (Err(error), Ok(_)) => {
                     warn!(%error, "the TLS Secret is unusable; keeping the last good certificate");
                 }
@@ -279,9 +282,16 @@ impl Supervisor {
         was_ready
     }
 
-    async fn stop_server(&mut self, reason: &str) -> io::Result<()> {
-        if self.withdraw(reason) && self.peers.watch.has_company {
+    /// Serves on while clients move to another server, if there is one.
+    async fn drain(&self) {
+        if self.peers.watch.has_company {
             sleep(DRAIN_TIME).await;
+        }
+    }
+
+    async fn stop_server(&mut self, reason: &str) -> io::Result<()> {
+        if self.withdraw(reason) {
+            self.drain().await;
         }
         match self.process.take() {
             Some(process) => process.stop().await,

@@ -69,6 +69,11 @@ impl Supervisor {
             Order::CheckUpgrade => {
                 outcome.objections = self.server()?.socket.upgrade_objections().await.map_err(failed)?;
             }
+            Order::CheckReferences { domain_uuid } => {
+                // One that fails must not be repeated at every pass.
+                self.backups.references.get_or_insert_default().at = Timestamp::now();
+                self.export(&domain_uuid).await?;
+            }
             Order::BackUp { file, .. } if !is_file_name(&file) => return Err(failed("that is not a file name")),
             Order::BackUp { domain_uuid, file } => self.back_up(&domain_uuid, &file).await?,
             Order::Restore { epoch, checksum } => self.restore(epoch, &checksum).await?,
@@ -124,6 +129,7 @@ impl Supervisor {
     /// Notes that the database has just been put there on purpose.
     pub(super) fn take_as_own(&mut self, ticket: Option<String>) {
         self.provenance.reset(false, self.epoch().cloned(), ticket);
+        self.backups.references = None;
         self.peers.vouched_for = true;
     }
 
@@ -131,7 +137,7 @@ impl Supervisor {
         if self.inbox.config.as_ref().is_none_or(|mounted| mounted.digest != config) {
             return Err(Refusal::Stale("that configuration has not reached the pod".to_owned()));
         }
-        if self.process.as_ref().is_some_and(|process| process.config_digest != config) {
+        if self.process.as_ref().is_some_and(|process| process.config_digest != config || process.stale_certificate) {
             self.stop_server("restarting with a new configuration").await.map_err(failed)?;
         }
         Ok(())

@@ -70,7 +70,7 @@ impl Supervisor {
         Some(Vantage {
             pod: &self.settings.pod,
             local: &process.https,
-            certificates: &process.certificates,
+            certificates: &self.certificates.recent,
             roster: &self.inbox.config.as_ref()?.roster,
             heartbeats: self.inbox.heartbeats.as_ref()?,
         })

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kaniward_certs::Certificate;
-use kaniward_client::agent::Report;
+use kaniward_client::agent::{REVISION, Report};
 use kaniward_server::Health;
 use rustls::ServerConfig;
 use tokio::time::Instant;
@@ -27,7 +27,8 @@ pub struct View {
 
 impl View {
     pub(super) fn unready(reason: &str) -> Self {
-        Self { report: Report { unready: Some(reason.to_owned()), ..Report::default() }, tls: None, last_answer: None }
+        let report = Report { unready: Some(reason.to_owned()), revision: REVISION, ..Report::default() };
+        Self { report, tls: None, last_answer: None }
     }
 
     pub fn readiness(&self) -> Health {
@@ -87,6 +88,9 @@ impl Supervisor {
             quiet: record.empty || process.is_none_or(|process| process.mode == Mode::Isolated),
             last_backup: self.backups.last(),
             backup_failure: self.backups.failure.clone(),
+            revision: REVISION,
+            stale_certificate: process.is_some_and(|process| process.stale_certificate),
+            references: self.backups.references.clone(),
         }
     }
 }

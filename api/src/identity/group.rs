@@ -41,7 +41,7 @@ pub struct GroupSpec {
     pub mail: Option<Vec<String>>,
     /// Makes it a POSIX group, even if empty.
     pub posix_attributes: Option<PosixGroup>,
-    /// Rules for its members' accounts. A key that is omitted here is reset.
+    /// Rules for its members' accounts. A key that is omitted here goes back to Kanidm's default for this group.
     pub account_policy: Option<AccountPolicy>,
 }
 

@@ -63,7 +63,7 @@ pub struct MailSender {
     pub relay: String,
     /// The login for the relay.
     pub credentials_secret: MailCredentials,
-    /// The sender's address.
+    /// The sender's address, without a name.
     pub from_address: String,
     /// The address for replies. The default is fromAddress.
     pub reply_to_address: Option<String>,

@@ -21,7 +21,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use crate::{layout, names::Names};
 
 /// The newest Kanidm that this release was tested with.
-pub const DEFAULT_IMAGE: &str = "kanidm/server:1.10.5";
+pub const DEFAULT_IMAGE: &str = "kanidm/server:1.11.1";
 
 impl Kanidm {
     /// The names of its children.
@@ -43,11 +43,23 @@ impl KanidmSpec {
         self.origin.clone().unwrap_or_else(|| default_origin(&self.domain))
     }
 
-    /// The image of the server container, which an entry in `containers` can override.
+    /// The image of the server container.
     pub fn image(&self) -> &str {
+        self.named_image().unwrap_or(DEFAULT_IMAGE)
+    }
+
+    /// The server image that the spec names. An entry in `containers` overrides `image`.
+    pub fn named_image(&self) -> Option<&str> {
         let server = self.containers.iter().flatten().find(|c| c.name == layout::SERVER_CONTAINER);
         let image = server.and_then(|container| container.image.as_deref());
-        image.or(self.image.as_deref()).unwrap_or(DEFAULT_IMAGE)
+        image.or(self.image.as_deref())
+    }
+
+    /// How the Service spreads clients. A proxy dials pods and so ignores affinity, which decides the default.
+    pub fn routing(&self) -> Routing {
+        let has_proxy = self.ingress.is_some() || self.region_ingress.is_some() || self.gateway.is_some();
+        let default = if has_proxy { Routing::Active } else { Routing::Affinity };
+        self.service.as_ref().and_then(|service| service.routing).unwrap_or(default)
     }
 
     /// The VolumeSnapshot that a cluster without volumes starts from.

@@ -1,5 +1,8 @@
 //! How clients reach the servers: Service, Ingress and Gateway API.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,10 +16,67 @@ pub struct Service {
     /// ClusterIP, NodePort or LoadBalancer. The default is ClusterIP.
     #[serde(rename = "type")]
     pub type_: Option<String>,
+    /// Active sends all clients to one server. Affinity spreads them, and a proxy must then be sticky. The default is
+    /// Active with ingress, regionIngress or gateway, and otherwise Affinity.
+    pub routing: Option<Routing>,
     /// Annotations for the Service, the certificate Secrets, and the admin Secret if Kaniward made it.
     pub annotations: Option<Map>,
     /// More labels.
     pub additional_labels: Option<Map>,
+}
+
+/// How the steps of a login are kept on one server, which holds them in its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[allow(missing_docs)]
+pub enum Routing {
+    Active,
+    Affinity,
+}
+
+/// The proxies that may tell Kanidm a client's address.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TrustedProxies {
+    /// Those in front of HTTPS.
+    pub https: Option<ProxyTrust>,
+    /// Those in front of LDAPS, which can only use the PROXY protocol.
+    pub ldap: Option<ProxyTrust>,
+}
+
+/// Some proxies, and how they pass a client's address on.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyTrust {
+    /// XForwardedFor for that header, or ProxyV1 or ProxyV2 for the PROXY protocol.
+    pub protocol: ProxyProtocol,
+    /// The addresses or ranges that they connect from. With the PROXY protocol, all that connects from there must use it.
+    pub cidrs: Vec<String>,
+}
+
+impl ProxyTrust {
+    /// The ranges that can be read.
+    pub fn networks(&self) -> impl Iterator<Item = IpNet> {
+        self.cidrs.iter().filter_map(|text| parse_network(text))
+    }
+
+    /// The range that would keep a client at this address out, unless it speaks the PROXY protocol.
+    pub fn range_that_blocks(&self, address: IpAddr) -> Option<IpNet> {
+        self.networks().find(|network| self.protocol != ProxyProtocol::XForwardedFor && network.contains(&address))
+    }
+}
+
+/// Reads a range in CIDR notation, or a single address.
+pub fn parse_network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+/// How a proxy passes a client's address on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[allow(missing_docs)]
+pub enum ProxyProtocol {
+    XForwardedFor,
+    ProxyV1,
+    ProxyV2,
 }
 
 /// The Ingress for the domain.
@@ -95,6 +155,8 @@ pub struct RouteRule {
     pub backend_refs: Option<Vec<GatewayObject>>,
     /// How long they may take.
     pub timeouts: Option<GatewayObject>,
+    /// Keeps a client on one server, for service.routing: Affinity. Only the Gateway API's experimental CRDs have it.
+    pub session_persistence: Option<GatewayObject>,
 }
 
 /// An object whose fields the Gateway API defines and checks.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Backup, DomainAppearance, ExternalNode, Gateway, Ingress, KanidmStatus, MailSender, RegionIngress, ReplicaGroup,
-    RetentionPolicy, Service, Snapshots, Storage,
+    RetentionPolicy, Service, Snapshots, Storage, TrustedProxies,
 };
 
 /// The desired state of a Kanidm domain and its servers.
@@ -43,7 +43,7 @@ pub struct KanidmSpec {
     pub origin: Option<String>,
     /// The servers. Each group is one StatefulSet.
     pub replica_groups: Vec<ReplicaGroup>,
-    /// Overrides the count of the first group. This is what `kubectl scale` sets.
+    /// Overrides the count of the first group, until it is removed. This is what `kubectl scale` sets.
     pub replicas: Option<i32>,
     /// Replication peers outside this resource.
     pub external_replication_nodes: Option<Vec<ExternalNode>>,
@@ -126,6 +126,8 @@ pub struct KanidmSpec {
     pub region_ingress: Option<RegionIngress>,
     /// Creates a Gateway API HTTPRoute.
     pub gateway: Option<Gateway>,
+    /// The proxies that may tell Kanidm a client's address, for its log.
+    pub trusted_proxies: Option<TrustedProxies>,
     /// The name and logo on Kanidm's pages.
     pub domain_appearance: Option<DomainAppearance>,
     /// Runs Kanidm's mail sender.

@@ -39,6 +39,10 @@ pub struct KanidmStatus {
     pub last_backup_time: Option<Time>,
     /// When the certificate in the TLS Secret expires.
     pub tls_certificate_expiry: Option<Time>,
+    /// The hosts that it is for.
+    pub tls_certificate_hosts: Option<Vec<String>>,
+    /// The pod that the Service leads to, with service.routing: Active.
+    pub active_server: Option<String>,
     /// The logo that was last uploaded.
     pub domain_appearance_image: Option<ImageStatus>,
     /// The mail sender, if the spec asks for one.

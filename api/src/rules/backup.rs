@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{check::Checker, storage::check_claim, syntax};
 use crate::{
     Finding, Findings, KanidmSpec, Rule,
-    backup::{BackupSpec, Phase, RestoreSpec},
+    backup::{BackupSpec, Phase, RestoreSpec, is_copy},
     decode,
     finding::quote,
     kanidm::Direction,
@@ -127,6 +127,7 @@ pub fn rival_restore<'a>(
         let is_over = decode::<Phase>(&other.data["status"], "phase").is_ok_and(Phase::is_final);
         let theirs = decode::<RestoreSpec>(&other.data, "spec");
         !is_over
+            && !is_copy(&other.metadata)
             && other.name_any() != name
             && theirs.is_ok_and(|theirs| theirs.target_ref == spec.target_ref && theirs.to_snapshot.is_none())
     };

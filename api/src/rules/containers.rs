@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Container, EnvVar, ResourceRequirements, Volume
 
 use super::{
     check::{Checker, PORTS, each},
-    syntax,
+    syntax, variables,
 };
 use crate::{KanidmSpec, Rule, finding::quote, layout, quantity};
 
@@ -13,7 +13,7 @@ const PULL_POLICIES: [&str; 3] = ["Always", "IfNotPresent", "Never"];
 pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     check.syntax("spec.image", &spec.image, syntax::IMAGE);
     check.one_of("spec.imagePullPolicy", &spec.image_pull_policy, &PULL_POLICIES);
-    check_variables(check, "spec.env", spec.env.as_ref(), true);
+    check_variables(check, "spec.env", spec.env.as_ref(), spec, true);
     for (field, group) in each("spec.replicaGroups", [&spec.replica_groups]) {
         check_resources(check, &format!("{field}.resources"), group.resources.as_ref());
     }
@@ -62,7 +62,7 @@ fn check_container(check: &mut Checker, field: &str, container: &Container, spec
     }
     check.syntax(&at("image"), &container.image, syntax::IMAGE);
     check.one_of(&at("imagePullPolicy"), &container.image_pull_policy, &PULL_POLICIES);
-    check_variables(check, &at("env"), container.env.as_ref(), is_server);
+    check_variables(check, &at("env"), container.env.as_ref(), spec, is_server);
     check_resources(check, &at("resources"), container.resources.as_ref());
     check_mounts(check, &at("volumeMounts"), container.volume_mounts.as_ref(), spec, is_server);
     for (field, port) in each(&at("ports"), &container.ports) {
@@ -93,15 +93,14 @@ fn check_container(check: &mut Checker, field: &str, container: &Container, spec
     }
 }
 
-fn check_variables(check: &mut Checker, field: &str, variables: Option<&Vec<EnvVar>>, for_server: bool) {
-    for (field, variable) in each(field, variables) {
+fn check_variables(check: &mut Checker, field: &str, env: Option<&Vec<EnvVar>>, spec: &KanidmSpec, for_server: bool) {
+    for (field, variable) in each(field, env) {
         check.syntax(&format!("{field}.name"), &variable.name, syntax::VARIABLE_NAME);
         if variable.value_from.is_some() && variable.value.as_ref().is_some_and(|value| !value.is_empty()) {
             check.invalid(&field, format!("{} has both value and valueFrom", quote(&variable.name)), "Keep one");
         }
-        if for_server && layout::MANAGED_VARIABLES.contains(&variable.name.as_str()) {
-            let problem = format!("Kaniward controls the setting behind {}", variable.name);
-            check.warn(Rule::ValueIgnored, &field, problem, "Use the field of the spec, if there is one");
+        if for_server {
+            variables::check(check, &field, &variable.name, spec);
         }
     }
 }

@@ -6,6 +6,8 @@ use super::{check::Checker, syntax};
 use crate::{KanidmSpec, Rule, finding::quote, kanidm::default_origin};
 
 const MAX_NAME: usize = 48;
+/// Kanidm stores its domain as it does the name of an entry.
+const MAX_DOMAIN: usize = 64;
 
 pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
     if name.len() > MAX_NAME {
@@ -22,9 +24,8 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
 
     check.under(Rule::DomainInvalid, |check| {
         check.syntax("spec.domain", &spec.domain, syntax::DNS_NAME);
-        if syntax::DNS_NAME.accepts(&spec.domain) && !is_domain(&spec.domain) {
-            let problem = format!("{} is not a name that browsers accept as a domain", quote(&spec.domain));
-            check.invalid("spec.domain", problem, "Use a DNS name, not an address");
+        if let Some((fault, remedy)) = domain_fault(&spec.domain).filter(|_| syntax::DNS_NAME.accepts(&spec.domain)) {
+            check.invalid("spec.domain", format!("{} {fault}", quote(&spec.domain)), remedy);
         }
     });
 
@@ -40,7 +41,23 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
 
 /// Whether Kanidm can start with this domain.
 pub fn is_domain(domain: &str) -> bool {
-    syntax::DNS_NAME.accepts(domain) && Url::parse(&default_origin(domain)).is_ok_and(|url| url.domain().is_some())
+    syntax::DNS_NAME.accepts(domain) && domain_fault(domain).is_none()
+}
+
+/// What keeps a DNS name from being Kanidm's domain, and the remedy.
+fn domain_fault(domain: &str) -> Option<(&'static str, &'static str)> {
+    const MOVE_TO_ORIGIN: &str = "Use a parent domain, and put this host into spec.origin";
+    if !Url::parse(&default_origin(domain)).is_ok_and(|url| url.domain().is_some()) {
+        Some(("is not a name that browsers accept as a domain", "Use a DNS name, not an address"))
+    } else if !domain.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        Some(("does not start with a letter, so Kanidm would not start", MOVE_TO_ORIGIN))
+    } else if domain.len() > MAX_DOMAIN {
+        Some(("has more than 64 characters, so Kanidm would not start", MOVE_TO_ORIGIN))
+    } else if !syntax::ENTRY_NAME.accepts(domain) {
+        Some(("is a name that Kanidm keeps for itself, so it would not start", "Choose another"))
+    } else {
+        None
+    }
 }
 
 fn origin_fault(origin: &str, domain: &str) -> Option<&'static str> {

@@ -6,6 +6,7 @@ mod containers;
 mod domain;
 mod features;
 mod identity;
+mod mail;
 pub mod markers;
 mod pod;
 mod replication;
@@ -16,6 +17,7 @@ pub mod syntax;
 mod tests;
 mod transition;
 mod upgrade;
+mod variables;
 
 pub use backup::{check_backup, check_restore, check_restore_target, rival_restore};
 pub use domain::is_domain;
@@ -29,10 +31,13 @@ use kube::api::ObjectMeta;
 use crate::{Finding, Findings, KanidmSpec, Rule};
 use check::Checker;
 
+const FIRST_COUNT: &str = "spec.replicaGroups[0].replicas";
+
 /// Everything that is wrong with the spec of a Kanidm called `name`.
 pub fn check_kanidm(name: &str, spec: &KanidmSpec) -> Findings {
     let mut checker = Checker::default();
-    let (written, spec) = (spec, &spec.clone().scaled());
+    let written = spec;
+    let spec = &spec.clone().scaled();
     domain::check(&mut checker, name, spec);
     replication::check(&mut checker, name, spec);
     storage::check(&mut checker, spec);
@@ -40,7 +45,34 @@ pub fn check_kanidm(name: &str, spec: &KanidmSpec) -> Findings {
     pod::check(&mut checker, spec);
     containers::check(&mut checker, spec);
     features::check(&mut checker, spec);
-    blame_scale(checker.finish(), written)
+    let mut findings = blame_scale(checker.finish(), written);
+    findings.extend(check_mail_sender(spec));
+    findings.extend(check_suppliers(spec));
+    findings.extend(check_scale(written));
+    findings
+}
+
+/// The part of [`check_kanidm`] that stops only the mail sender.
+pub fn check_mail_sender(spec: &KanidmSpec) -> Findings {
+    let mut checker = Checker::default();
+    mail::check(&mut checker, spec);
+    checker.finish()
+}
+
+/// The part of [`check_kanidm`] that only keeps the servers from pulling from one external peer.
+pub fn check_suppliers(spec: &KanidmSpec) -> Findings {
+    let mut checker = Checker::default();
+    replication::check_suppliers(&mut checker, spec);
+    checker.finish()
+}
+
+/// The warning that `spec.replicas`, which no manifest in Git has, overrides the count that one does have.
+pub fn check_scale(spec: &KanidmSpec) -> Option<Finding> {
+    let replicas = spec.replicas?;
+    let first = spec.replica_groups.first().filter(|first| first.replicas != replicas)?;
+    let problem = format!("{} has no effect while spec.replicas is {replicas}", first.replicas);
+    let remedy = "Put the count that you want here, and remove spec.replicas, which `kubectl scale` sets";
+    Some(Finding::warning(Rule::ValueIgnored, FIRST_COUNT, problem).remedy(remedy))
 }
 
 /// What the API server itself would refuse in the metadata of one of our resources.
@@ -60,16 +92,8 @@ pub fn check_metadata(meta: &ObjectMeta) -> Findings {
 
 /// The rules saw the first group with the count in `spec.replicas`, which is the field to correct.
 fn blame_scale(mut findings: Findings, spec: &KanidmSpec) -> Findings {
-    const OVERRIDDEN: &str = "spec.replicaGroups[0].replicas";
-    if let Some((replicas, first)) = spec.replicas.zip(spec.replica_groups.first()) {
-        for finding in findings.iter_mut().filter(|finding| finding.field == OVERRIDDEN) {
-            "spec.replicas".clone_into(&mut finding.field);
-        }
-        if replicas != first.replicas {
-            let problem = format!("{} has no effect while spec.replicas is set", first.replicas);
-            let remedy = "Change or remove spec.replicas, which `kubectl scale` sets";
-            findings.push(Finding::warning(Rule::ValueIgnored, OVERRIDDEN, problem).remedy(remedy));
-        }
+    for finding in findings.iter_mut().filter(|finding| spec.replicas.is_some() && finding.field == FIRST_COUNT) {
+        "spec.replicas".clone_into(&mut finding.field);
     }
     findings
 }

@@ -1,5 +1,7 @@
 //! Replica groups and external peers.
 
+use std::net::Ipv6Addr;
+
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
@@ -96,6 +98,24 @@ fn check_group(check: &mut Checker, field: &str, names: Names<'_>, group: &Repli
     check.labels(&at("services.additionalLabels"), services.additional_labels.as_ref());
     let host = group.templated_host(&names.pod(&group.name, 0), 0, domain);
     check.syntax(&at("services.replicationHostnameTemplate"), &host, syntax::PEER_HOST);
+    check_dialled_host(check, &at("services.replicationHostnameTemplate"), host.as_deref().unwrap_or_default());
+}
+
+/// Checks the hosts of the peers that are pulled from. That of any other is only a key in Kanidm's configuration.
+pub(super) fn check_suppliers(check: &mut Checker, spec: &KanidmSpec) {
+    for (field, peer) in each(PEERS, &spec.external_replication_nodes) {
+        if peer.direction != Some(Direction::AllowPull) {
+            let field = format!("{field}.hostname");
+            check.under(Rule::PeerInvalid, |check| check_dialled_host(check, &field, &peer.hostname));
+        }
+    }
+}
+
+fn check_dialled_host(check: &mut Checker, field: &str, host: &str) {
+    if host.parse::<Ipv6Addr>().is_ok() {
+        let problem = format!("Kanidm cannot replicate with the IPv6 address {}", quote(host));
+        check.invalid(field, problem, "Use a DNS name with an AAAA record");
+    }
 }
 
 fn check_peer(check: &mut Checker, field: &str, peer: &ExternalNode) {

@@ -1,13 +1,17 @@
-//! Ports, the Service, Ingresses and the Gateway API.
+//! Ports, the Service, Ingresses, the Gateway API and trusted proxies.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{
     check::{Checker, PORTS, each},
     syntax,
 };
 use crate::{
-    KanidmSpec,
+    KanidmSpec, Rule,
     finding::quote,
-    kanidm::{BackendTlsPolicy, Gateway},
+    kanidm::{
+        BackendTlsPolicy, Gateway, ProxyProtocol, ProxyTrust, ReplicaGroup, Routing, TrustedProxies, parse_network,
+    },
     layout,
 };
 
@@ -45,6 +49,66 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     }
     if let Some(gateway) = &spec.gateway {
         check_gateway(check, gateway);
+    }
+    if let Some(proxies) = &spec.trusted_proxies {
+        check_proxies(check, proxies, spec);
+    }
+    check_writers(check, spec);
+}
+
+/// A Kanidm with only read-only servers is admitted, since it may be a site that only answers lookups.
+fn check_writers(check: &mut Checker, spec: &KanidmSpec) {
+    let running = || spec.replica_groups.iter().filter(|group| group.replicas > 0);
+    if spec.routing() == Routing::Active && running().next().is_some() && running().all(ReplicaGroup::is_read_only) {
+        let problem = "every server is read-only, so a credential that someone changes here stays on one server";
+        check.warn(
+            Rule::ValueIgnored,
+            "spec.replicaGroups",
+            problem,
+            "Give a group a write role if people log in here",
+        );
+    }
+}
+
+fn check_proxies(check: &mut Checker, proxies: &TrustedProxies, spec: &KanidmSpec) {
+    if let Some(https) = &proxies.https {
+        const FIELD: &str = "spec.trustedProxies.https.cidrs";
+        check_ranges(check, FIELD, https);
+        let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        if let Some(range) = loopback.into_iter().find_map(|address| https.range_that_blocks(address)) {
+            let problem =
+                format!("{range} includes loopback, from where the agent connects without the PROXY protocol");
+            check.invalid(FIELD, problem, "List only the addresses of the proxies");
+        }
+    }
+    if let Some(ldap) = &proxies.ldap {
+        check_ranges(check, "spec.trustedProxies.ldap.cidrs", ldap);
+        if ldap.protocol == ProxyProtocol::XForwardedFor {
+            check.invalid("spec.trustedProxies.ldap.protocol", "LDAP has no headers", "Use ProxyV1 or ProxyV2");
+        }
+        if spec.ldap_port_name.is_none() {
+            check.warn(Rule::ValueIgnored, "spec.trustedProxies.ldap", "LDAPS is off", "Set ldapPortName");
+        }
+    }
+}
+
+fn check_ranges(check: &mut Checker, field: &str, trust: &ProxyTrust) {
+    if trust.cidrs.is_empty() {
+        check.invalid(field, "no proxy is listed", "List the addresses that they connect from");
+    }
+    for (field, text) in each(field, [&trust.cidrs]) {
+        match parse_network(text) {
+            None => {
+                let problem = format!("{} is neither an address nor a range", quote(text));
+                check.invalid(&field, problem, "Use a form such as 10.0.0.0/8");
+            }
+            Some(network) if network != network.trunc() => {
+                let problem = format!("{} has bits set beyond its prefix", quote(text));
+                let remedy = format!("Use {} for the range, or {} for one address", network.trunc(), network.addr());
+                check.invalid(&field, problem, remedy);
+            }
+            Some(_) => {}
+        }
     }
 }
 

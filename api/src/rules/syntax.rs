@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use email_address::EmailAddress;
+
 /// A form that a string must have.
 #[derive(Clone, Copy)]
 pub struct Syntax {
@@ -45,7 +47,7 @@ pub(super) const WILDCARD_HOST: Syntax = Syntax {
 
 pub(super) const PEER_HOST: Syntax = Syntax {
     noun: "host",
-    remedy: "Use a DNS name or an IP address, without a scheme or a port",
+    remedy: "Use a DNS name or an IPv4 address, without a scheme or a port",
     test: |text| is_dns_name(&text.to_ascii_lowercase()) || text.parse::<IpAddr>().is_ok(),
 };
 
@@ -87,7 +89,7 @@ pub(super) const VARIABLE_NAME: Syntax = Syntax {
 
 pub(super) const IMAGE: Syntax = Syntax {
     noun: "image reference",
-    remedy: "Use a name and a tag or digest, such as kanidm/server:1.10.5",
+    remedy: "Use a name and a tag or digest, such as kanidm/server:1.11.1",
     test: |text| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
             && !text.ends_with([':', '/', '@'])
@@ -96,12 +98,13 @@ pub(super) const IMAGE: Syntax = Syntax {
     },
 };
 
-pub(super) const MAIL_ADDRESS: Syntax = Syntax {
+/// What the mail sender takes. It checks the two halves with the same crate.
+pub(super) const SENDER_ADDRESS: Syntax = Syntax {
     noun: "mail address",
-    remedy: "Use the form name@example.com",
+    remedy: "Use the form name@example.com, without a display name",
     test: |text| {
-        let parts = text.rsplit_once('@');
-        parts.is_some_and(|(name, host)| !name.is_empty() && !host.is_empty()) && !text.contains(char::is_control)
+        text.rsplit_once('@')
+            .is_some_and(|(name, host)| EmailAddress::is_valid_local_part(name) && EmailAddress::is_valid_domain(host))
     },
 };
 
@@ -122,13 +125,14 @@ pub(super) const ENTRY_REFERENCE: Syntax = Syntax {
 
 /// What Kanidm takes for an entry, which is the form that browsers take.
 pub(super) const ENTRY_MAIL: Syntax = Syntax {
+    noun: "mail address",
+    remedy: "Use the form name@example.com",
     test: |text| {
         let is_local = |c: char| c.is_ascii_alphanumeric() || ".!#$%&'*+/=?^_`{|}~-".contains(c);
         text.split_once('@').is_some_and(|(local, host)| {
             !local.is_empty() && local.chars().all(is_local) && is_dns_name(&host.to_ascii_lowercase())
         })
     },
-    ..MAIL_ADDRESS
 };
 
 pub(super) const ONE_LINE: Syntax = Syntax {

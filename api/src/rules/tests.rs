@@ -40,12 +40,11 @@ fn each_fault_breaks_exactly_its_rule() {
 
 #[test]
 fn values_at_the_edge_of_a_rule_pass() {
-    let backup = |schedule| {
-        json!({
-            "replicaGroups": [{"name": "a", "replicas": 1, "primaryNode": true}],
-            "backup": {"schedule": schedule},
-        })
-    };
+    let backup = |schedule| json!({"backup": {"schedule": schedule}});
+    let sender = |address| json!({"mailSender": {"relay": "smtp://a.example.com", "fromAddress": address, "credentialsSecret": {"name": "a"}}});
+    let consumer = json!({
+        "name": "a", "hostname": "fd00::1", "port": 1, "type": "allow-pull", "certificate": {"name": "a", "key": "a"},
+    });
     for patch in [
         json!({"origin": "https://eu.IDM.example.com:9443/"}),
         json!({"replicaGroups": [{"name": "a", "replicas": 0}]}),
@@ -58,6 +57,11 @@ fn values_at_the_edge_of_a_rule_pass() {
         backup("0/15 * * * *"),
         backup("0 3 29 2 *"),
         backup("@weekly"),
+        json!({"domain": format!("{}.example.com", "a".repeat(52))}),
+        json!({"domain": "example.com", "origin": "https://10-0-0-1.example.com"}),
+        json!({"externalReplicationNodes": [consumer]}),
+        json!({"trustedProxies": {"https": {"protocol": "XForwardedFor", "cidrs": ["0.0.0.0/0", "fd00::1"]}}}),
+        sender("o'neil+idm@bücher.example"),
     ] {
         assert_eq!(findings("idm", &patch), [], "{patch}");
     }
@@ -87,6 +91,32 @@ fn what_has_no_effect_or_loses_data_warns() {
     assert_eq!(located(&found)[1..], ignored.map(|field| ("value-ignored", field)));
 }
 
+#[test]
+fn a_variable_that_the_version_does_not_read_warns_and_names_what_to_use() {
+    for (version, name, expected) in [
+        ("1.11.1", "KANIDM_TRUST_X_FORWARD_FOR", Some("Use spec.trustedProxies")),
+        ("1.11.1", "KANIDM_OTEL_GRPC_URL", Some("Use KANIDM_OTEL_GRPC_ENDPOINT")),
+        ("1.10.5", "KANIDM_OTEL_GRPC_ENDPOINT", Some("Use KANIDM_OTEL_GRPC_URL")),
+        ("1.10.5", "KANIDM_DB_ARCSIZE", Some("Correct its spelling, or remove it")),
+        ("1.10.5", "KANIDM_OTEL_GRPC_URL", None),
+        ("latest", "KANIDM_OTEL_GRPC_URL", None),
+        ("1.11.1", "KANIDM_TRUST_X_FORWARDED_FOR", None),
+        ("1.11.1", "TZ", None),
+    ] {
+        let found = findings("idm", &json!({"image": format!("kanidm/server:{version}"), "env": [{"name": name}]}));
+        let remedies: Vec<_> = found.iter().map(|finding| (finding.is_error(), finding.remedy.as_str())).collect();
+        assert_eq!(remedies, Vec::from_iter(expected.map(|remedy| (false, remedy))), "{name} on {version}");
+    }
+}
+
+#[test]
+fn a_scale_warns_only_while_it_disagrees_with_the_group() {
+    assert_eq!(findings("idm", &json!({"replicas": 1})), []);
+    let found = findings("idm", &json!({"replicas": 3}));
+    assert_eq!(located(&found), [("value-ignored", "spec.replicaGroups[0].replicas")]);
+    assert_eq!(found[0].problem, "1 has no effect while spec.replicas is 3");
+}
+
 fn transition(old: &Value, new: &Value) -> Vec<Rule> {
     let new = serde_json::from_value(patched(new)).unwrap();
     check_transition(&patched(old), &new).iter().map(|finding| finding.rule).collect()
@@ -96,6 +126,7 @@ fn transition(old: &Value, new: &Value) -> Vec<Rule> {
 fn the_domain_stays_unless_it_never_worked() {
     assert_eq!(transition(&json!({"domain": "old.example.com"}), &json!({})), [Rule::DomainChanged]);
     assert_eq!(transition(&json!({"domain": "Not a domain"}), &json!({})), []);
+    assert_eq!(transition(&json!({"domain": "10-0-0-1.example.com"}), &json!({})), []);
 }
 
 #[test]

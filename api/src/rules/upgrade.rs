@@ -16,24 +16,32 @@ pub fn check_version(running: Option<Minor>, spec: &KanidmSpec) -> Option<Findin
     }
     let Some(wanted) = Minor::of_image(spec.image()) else {
         let problem = format!("{} names no version, so upgrades cannot be checked", quote(spec.image()));
-        return Some(Finding::warning(Rule::VersionUnknown, FIELD, problem).remedy("Use a tag such as 1.10.5"));
+        return Some(Finding::warning(Rule::VersionUnknown, FIELD, problem).remedy("Use a tag such as 1.11.1"));
     };
+    // Nobody should have to wait for our release to get one of Kanidm's with a security fix.
+    let untested = SUPPORTED.end().next();
+    let is_admitted = |minor: Minor| SUPPORTED.contains(&minor) || minor == untested;
     let (rule, problem) = match running {
         Some(running) if wanted == running => return None,
         Some(running) if wanted < running => {
             (Rule::VersionDowngrade, format!("Kanidm {wanted} cannot open a database that {running} has opened"))
         }
-        _ if !SUPPORTED.contains(&wanted) => {
+        _ if !is_admitted(wanted) => {
             (Rule::VersionUnsupported, format!("this Kaniward does not support Kanidm {wanted}"))
         }
         Some(running) if wanted != running.next() => {
             (Rule::VersionSkipped, format!("Kanidm cannot go from {running} to {wanted} in one step"))
         }
+        _ if wanted == untested => {
+            let problem = format!("this Kaniward has not been tested with Kanidm {wanted}");
+            let remedy = "Take a backup first, since Kanidm cannot be downgraded";
+            return Some(Finding::warning(Rule::VersionUntested, FIELD, problem).remedy(remedy));
+        }
         _ => return None,
     };
     let remedy = match running {
         None => format!("Use {} to {}, {OVERRIDE}", SUPPORTED.start(), SUPPORTED.end()),
-        Some(running) if SUPPORTED.contains(&running.next()) => {
+        Some(running) if is_admitted(running.next()) => {
             format!("Stay on {running}, go to {} next, {OVERRIDE}", running.next())
         }
         Some(running) => format!("Stay on {running}, {OVERRIDE}"),
@@ -61,12 +69,23 @@ mod tests {
     }
 
     #[test]
+    fn the_minor_after_the_newest_tested_one_only_warns() {
+        let spec = KanidmSpec { image: Some("kanidm/server:1.12.1".to_owned()), ..KanidmSpec::default() };
+        for running in [None, Some(Minor(1, 11))] {
+            let finding = check_version(running, &spec).unwrap();
+            assert_eq!((finding.rule, finding.is_error()), (Rule::VersionUntested, false));
+        }
+    }
+
+    #[test]
     fn anything_else_names_the_next_legal_version() {
         for (running, tag, expected) in [
             (Some(9), "1.11.0", "version-skipped: Stay on 1.9, go to 1.10 next,"),
             (Some(10), "1.9.4", "version-downgrade: Stay on 1.10, go to 1.11 next,"),
             (Some(10), "2.0.0", "version-unsupported: Stay on 1.10, go to 1.11 next,"),
-            (Some(11), "1.12.0", "version-unsupported: Stay on 1.11, or"),
+            (Some(10), "1.12.0", "version-skipped: Stay on 1.10, go to 1.11 next,"),
+            (Some(11), "1.13.0", "version-unsupported: Stay on 1.11, go to 1.12 next,"),
+            (Some(12), "1.13.0", "version-unsupported: Stay on 1.12, or"),
             (None, "1.8.0", "version-unsupported: Use 1.9 to 1.11,"),
             (Some(10), "latest", "version-unknown"),
         ] {

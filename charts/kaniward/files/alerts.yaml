@@ -25,6 +25,13 @@ groups:
         annotations:
           summary: Most reconciles of the controller {{ $labels.controller }} fail
           runbook_url: RUNBOOK#kaniwardreconcilesfailing
+      - alert: KaniwardWatchesFailing
+        expr: sum by (kind) (rate(kaniop_watch_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Kaniward cannot watch objects of the kind {{ $labels.kind }}
+          runbook_url: RUNBOOK#kaniwardwatchesfailing
   # `max` keeps a change of leader from starting an alert's clock again.
   - name: kanidm
     rules:
@@ -56,6 +63,20 @@ groups:
         annotations:
           summary: The TLS certificate of {{ $labels.namespace }}/{{ $labels.kanidm }} expires within two weeks
           runbook_url: RUNBOOK#kanidmcertificateexpiring
+      - alert: KanidmCertificateWrongHost
+        expr: max by (namespace, kanidm, host) (kaniop_tls_certificate_wrong_host) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The TLS certificate of {{ $labels.namespace }}/{{ $labels.kanidm }} is for {{ $labels.host }}
+          runbook_url: RUNBOOK#kanidmcertificatewronghost
+      - alert: KanidmDirectoryNotSynced
+        expr: max by (namespace, kanidm) (kaniop_directory_synced) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Drift in the directory of {{ $labels.namespace }}/{{ $labels.kanidm }} goes uncorrected
+          runbook_url: RUNBOOK#kanidmdirectorynotsynced
       - alert: KanidmBackupStale
         expr: time() - max by (namespace, kanidm) (kaniop_backup_last_success_timestamp_seconds) > 86400
         for: 25h

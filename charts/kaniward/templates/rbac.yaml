@@ -63,7 +63,11 @@ rules:
   # Keeps the names of Kaniop's pods resolving while they are replaced.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
+  # Moves clients off a server whose node is cordoned.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]

@@ -52,8 +52,11 @@ pub struct Departure {
 }
 
 fn place(kube: &Kube, identity: &Identity) -> (Api<Secret>, String) {
-    let kanidm = &identity.target.kanidm;
-    (kube.api(&kanidm.namespace), format!("{}-departed-{:.20}", kanidm.name, seal::owner(identity)))
+    (kube.api(&identity.target.kanidm.namespace), secret_name(identity))
+}
+
+fn secret_name(identity: &Identity) -> String {
+    format!("{}-departed-{:.20}", identity.target.kanidm.name, seal::owner(identity))
 }
 
 fn entry_label(identity: &Identity) -> String {
@@ -93,6 +96,12 @@ impl Departure {
     pub async fn write(visit: &Visit<'_>, signed: String) -> Result<(), Error> {
         let (identity, (api, name)) = (&visit.identity, place(&visit.kube, &visit.identity));
         let (stored, mut copies) = (call(api.get_opt(&name)).await?, vault::only_copies(visit).await?);
+
+        if stored.as_ref().is_some_and(|stored| !stored.labels().contains_key(DEPARTED_FROM)) {
+            return Err(Error::Precondition(format!(
+                "Secret {name} exists and is not Kaniward's. Remove or rename it"
+            )));
+        }
 
         // An earlier attempt may have been in time for Secrets that have since been collected.
         let earlier =
@@ -178,4 +187,41 @@ pub async fn prune(kube: &Kube, directory: &Directory) -> Result<(), Setback> {
 /// Deletes every departure, when the domain itself has gone.
 pub async fn forget_departures(kube: &Kube, kanidm: &KanidmKey) -> Result<(), Error> {
     delete(kube, kanidm, list(kube, kanidm).await?.into_iter()).await
+}
+
+#[cfg(test)]
+mod tests {
+    use kaniward_api::identity::{IdentityStatus, Kind};
+    use serde_json::Value;
+
+    use super::*;
+    use crate::released::{file, object, read_whole};
+
+    fn seal() -> Seal {
+        Seal(file("record-key.txt").trim().into())
+    }
+
+    #[test]
+    fn the_identities_of_release_0_1_still_own_their_entries() {
+        for kind in Kind::ALL {
+            let identity = Identity::new(kind, object(kind.name(), ""));
+            let signed = annotations::get(&identity.metadata, annotations::RECORD).unwrap();
+            let record = seal().verify(&identity, signed).unwrap();
+            let status: IdentityStatus = read_whole(&object::<Value>(kind.name(), "")["status"].to_string());
+            assert!(identity.spec.is_ok() && record.created && status.ready, "{identity}");
+            assert_eq!(record.uuid, status.uuid);
+        }
+    }
+
+    #[test]
+    fn one_that_was_deleted_under_it_finds_its_record_and_its_token() {
+        let successor =
+            json!({"metadata": {"namespace": "released", "name": "leaver"}, "spec": {"kanidmRef": {"name": "idm"}}});
+        let successor = Identity::new(Kind::ServiceAccount, serde_json::from_value(successor).unwrap());
+        let secret: Secret = object("Secret", &secret_name(&successor));
+        let signed = annotations::get(&secret.metadata, annotations::RECORD).unwrap();
+        assert!(seal().verify(&successor, signed).is_some() && departed_at(&secret.metadata).is_some());
+        assert_eq!(secret.labels()[DEPARTED_ENTRY], entry_label(&successor));
+        assert_eq!(saved(Some(&secret)).iter().map(Secret::name_any).collect::<Vec<_>>(), ["leaver-read-api-token"]);
+    }
 }

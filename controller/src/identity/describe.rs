@@ -84,10 +84,11 @@ pub struct Description {
 
 impl Description {
     pub fn of(name: &str, spec: &Spec) -> Self {
+        let default_policy = default_policy(name);
         let name = text("name", Some(name));
         match spec {
             Spec::Person(spec) => person(name, spec),
-            Spec::Group(spec) => group(name, spec),
+            Spec::Group(spec) => group(name, spec, default_policy),
             Spec::OAuth2Client(spec) => client(name, spec),
             Spec::ServiceAccount(spec) => service_account(name, spec),
         }
@@ -177,7 +178,7 @@ fn service_account(name: Option<Want>, spec: &ServiceAccountSpec) -> Description
     }
 }
 
-fn group(name: Option<Want>, spec: &GroupSpec) -> Description {
+fn group(name: Option<Want>, spec: &GroupSpec, default_policy: PolicyValues) -> Description {
     let posix = spec.posix_attributes.as_ref();
     let aspects = [
         aspect("Updated", [name]),
@@ -187,7 +188,7 @@ fn group(name: Option<Want>, spec: &GroupSpec) -> Description {
         posix.and_then(|posix| {
             aspect("PosixUpdated", [Some(Want::Class("posixgroup")), text("gidnumber", posix.gidnumber)])
         }),
-        spec.account_policy.as_ref().and_then(policy),
+        spec.account_policy.as_ref().and_then(|wanted| policy(wanted, default_policy)),
     ];
     Description {
         classes: &["object", "group"],
@@ -197,19 +198,35 @@ fn group(name: Option<Want>, spec: &GroupSpec) -> Description {
     }
 }
 
-fn policy(policy: &AccountPolicy) -> Option<Aspect> {
-    fn or_reset(attribute: &'static str, value: Option<impl ToString>) -> Option<Want> {
-        text(attribute, value).or(Some(Want::Values(attribute, vec![])))
+/// Attributes of an account policy, each with its value.
+type PolicyValues = &'static [(&'static str, &'static str)];
+
+/// What Kanidm gives a built-in group. Removing such a value would leave less than Kanidm's own protection.
+fn default_policy(group: &str) -> PolicyValues {
+    match group {
+        "idm_all_persons" => &[("credential_type_minimum", "mfa")],
+        "idm_all_accounts" => &[("authsession_expiry", "86400"), ("privilege_expiry", "600")],
+        _ => &[],
     }
+}
+
+fn policy(policy: &AccountPolicy, defaults: PolicyValues) -> Option<Aspect> {
+    fn written(value: Option<impl ToString>) -> Option<String> {
+        value.map(|value| value.to_string())
+    }
+    let or_default = |attribute: &'static str, value: Option<String>| {
+        let default = defaults.iter().find(|(name, _)| *name == attribute).map(|(_, value)| (*value).to_owned());
+        Some(Want::Values(attribute, Vec::from_iter(value.or(default))))
+    };
     let wants = [
         Some(Want::Class("account_policy")),
-        or_reset("authsession_expiry", policy.auth_session_expiry),
-        or_reset("privilege_expiry", policy.privilege_expiry),
-        or_reset("credential_type_minimum", json!(policy.credential_type_minimum).as_str()),
-        or_reset("auth_password_minimum_length", policy.password_minimum_length),
-        or_reset("limit_search_max_results", policy.limit_search_max_results),
-        or_reset("limit_search_max_filter_test", policy.limit_search_max_filter_test),
-        or_reset("allow_primary_cred_fallback", policy.allow_primary_cred_fallback),
+        or_default("authsession_expiry", written(policy.auth_session_expiry)),
+        or_default("privilege_expiry", written(policy.privilege_expiry)),
+        or_default("credential_type_minimum", written(json!(policy.credential_type_minimum).as_str())),
+        or_default("auth_password_minimum_length", written(policy.password_minimum_length)),
+        or_default("limit_search_max_results", written(policy.limit_search_max_results)),
+        or_default("limit_search_max_filter_test", written(policy.limit_search_max_filter_test)),
+        or_default("allow_primary_cred_fallback", written(policy.allow_primary_cred_fallback)),
         Some(policy.webauthn_attestation_ca_list.clone().map_or(Want::Values(CA_LIST, vec![]), Want::CaList)),
     ];
     aspect("AccountPolicyUpdated", wants)

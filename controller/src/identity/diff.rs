@@ -23,6 +23,8 @@ pub struct Surroundings<'a> {
     pub resolve: &'a dyn Fn(&str) -> Option<String>,
     /// Whether this is the value that was last sent for an attribute.
     pub was_sent: &'a dyn Fn(&str, &str) -> bool,
+    /// Whether the entry is a service account with a manager that we are not.
+    pub hides_validity: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -84,8 +86,9 @@ fn as_set(values: &[String]) -> BTreeSet<&String> {
 impl Comparison<'_> {
     fn want(&mut self, want: &Want) {
         let entry = self.entry;
-        // Every service account has a display name, and only its manager sees that and more.
-        let is_veiled = entry.has("class", "service_account") && entry.first("displayname").is_none();
+        // Every service account has a display name. Before 1.11 only its manager sees that and more.
+        let is_veiled = (entry.has("class", "service_account") && entry.first("displayname").is_none())
+            || (self.around.hides_validity && matches!(want, Want::Time(..)));
         let is_taken_as_sent = |(attribute, value): (&str, String)| {
             // The manager is hidden only in an admin group. Elsewhere it is absent if its own entry was deleted.
             let may_be_hidden = attribute != MANAGER || entry.refers("memberof", "idm_high_privilege");

@@ -86,7 +86,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
             managed.refresh().await?;
         }
         match settle(managed.bind(access).await)? {
-            Ok(()) => Ok(managed),
+            Ok(()) => managed.check_view().map(|()| managed),
             Err(hold) => {
                 managed.visit.report.absent(&hold);
                 Err(hold.into())
@@ -107,7 +107,11 @@ impl<'a, 'hub> Managed<'a, 'hub> {
             let gone = || Setback::Passing("the entry was deleted meanwhile".to_owned());
             self.entry = self.directory.get(self.entry.uuid()).ok_or_else(gone)?;
         }
-        Ok(())
+        self.check_view()
+    }
+
+    fn check_view(&self) -> Result<(), Setback> {
+        if self.visit.identity.kind == Kind::ServiceAccount { self.directory.check_managers_view() } else { Ok(()) }
     }
 
     /// The finalizer goes on with the record, and so before anything is made.
@@ -277,12 +281,13 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     }
 
     fn gap(&self, aspect: &Aspect) -> Gap {
-        let (resolve, was_sent) = (|id: &str| self.resolve(id), |name: &str, value: &str| self.was_sent(name, value));
-        diff::compare(
-            &aspect.wants,
-            &self.entry,
-            &Surroundings { kanidm: &self.directory.kanidm.name, resolve: &resolve, was_sent: &was_sent },
-        )
+        let around = Surroundings {
+            kanidm: &self.directory.kanidm.name,
+            resolve: &|id| self.resolve(id),
+            was_sent: &|name, value| self.was_sent(name, value),
+            hides_validity: self.directory.hides_validity(&self.entry),
+        };
+        diff::compare(&aspect.wants, &self.entry, &around)
     }
 
     async fn align_aspect(&mut self, aspect: &Aspect) -> Result<(), Setback> {

@@ -23,6 +23,7 @@ mod report;
 mod seal;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod vault;
 mod visit;
 mod wakes;
@@ -45,13 +46,18 @@ use tracing::warn;
 pub use departure::forget_departures;
 pub use directory::Link;
 
-use crate::{Settings, conditions::Hold, kube_api::Kube, locked, rival::Rival};
+use crate::{
+    Settings,
+    conditions::{Hold, UNTESTED},
+    kube_api::Kube,
+    locked,
+    rival::Rival,
+};
 use directory::Directory;
+use turns::Turns;
 use visit::Memo;
 use wakes::{Topic, Wakes};
 
-/// For each kind. It is also what makes the batches large.
-const CONCURRENCY: u16 = 64;
 const PRUNE_PERIOD: Duration = Duration::from_hours(1);
 
 /// What all visits share, for one term as the leader.
@@ -65,6 +71,9 @@ pub struct Hub {
     directories: Mutex<HashMap<KanidmKey, Result<Arc<Directory>, Hold>>>,
     memos: Mutex<HashMap<Key, Memo>>,
     sightings: Mutex<finalize::Sightings>,
+    turns: Mutex<Turns>,
+    /// The resources whose visits keep failing, with their Kanidm and the cause. A settled one's status does not say.
+    stalled: Mutex<HashMap<Key, (KanidmKey, String)>>,
 }
 
 impl Hub {
@@ -80,6 +89,8 @@ impl Hub {
             directories: Mutex::default(),
             memos: Mutex::default(),
             sightings: Mutex::default(),
+            turns: Mutex::default(),
+            stalled: Mutex::default(),
         })
     }
 
@@ -95,6 +106,19 @@ impl Hub {
         directories.insert(kanidm.clone(), directory);
         drop(directories);
         self.index.announce_all(|identity| identity.target.kanidm == *kanidm);
+    }
+
+    /// Why changes that are made directly in a Kanidm go uncorrected.
+    pub fn resync_fault(&self, kanidm: &KanidmKey) -> Option<Hold> {
+        if let Some(Err(hold)) = locked(&self.directories).get(kanidm) {
+            return Some(Hold::new(UNTESTED, &hold.message));
+        }
+        let stalled = locked(&self.stalled);
+        let own = || stalled.iter().filter(|(key, (host, _))| host == kanidm && self.index.get(key).is_some());
+        let (key, (_, cause)) = own().min_by_key(|(key, _)| (&key.namespace, &key.name))?;
+        let first = self.index.get(key)?;
+        let message = format!("{} of its identities cannot be checked. {first}: {cause}", own().count());
+        Some(Hold::new("ResyncFailing", message))
     }
 
     /// Takes the news that a Secret has changed.
@@ -115,14 +139,25 @@ impl Hub {
     async fn run_kind(self: Arc<Self>, kind: Kind) {
         let visit = |identity: Arc<Identity>, hub: Arc<Self>| {
             async move {
-                let again = visit::visit(&hub, identity).await;
+                let again = hub.visit_in_turn(identity).await;
                 Ok::<_, Infallible>(again.map_or_else(Action::await_change, Action::requeue))
             }
             .boxed()
         };
         let (store, keys) = (self.index.store(kind).clone(), self.index.subscribe(kind).map(Ok::<_, Infallible>));
-        let config = Config::default().concurrency(CONCURRENCY);
-        applier(visit, |_, never, _| match *never {}, self, store, keys, config).count().await;
+        applier(visit, |_, never, _| match *never {}, self, store, keys, Config::default()).count().await;
+    }
+
+    async fn visit_in_turn(&self, identity: Arc<Identity>) -> Option<Duration> {
+        let kanidm = identity.target.kanidm.clone();
+        let kind = identity.kind;
+        if !locked(&self.turns).begin(&kanidm, &identity.key()) {
+            return None;
+        }
+        let again = Box::pin(visit::visit(self, identity)).await;
+        let next = locked(&self.turns).end(&kanidm, kind, |key| self.index.get(key).is_some());
+        self.index.announce(next);
+        again
     }
 
     /// Has every directory read again and every resource visited, and forgets what has gone.
@@ -131,6 +166,7 @@ impl Hub {
         loop {
             sleep(self.settings.identity_resync).await;
             locked(&self.memos).retain(|key, _| self.index.get(key).is_some());
+            locked(&self.stalled).retain(|key, _| self.index.get(key).is_some());
             locked(&self.directories).retain(|kanidm, _| self.index.host(kanidm).is_some());
             self.wakes.prune();
             let directories: Vec<_> = locked(&self.directories).values().flatten().cloned().collect();

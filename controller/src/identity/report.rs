@@ -62,7 +62,14 @@ impl Report {
     }
 
     /// Adds what the entry shows of itself.
-    pub fn describe(&mut self, identity: &Identity, description: &Description, entry: &Entry, now: Timestamp) {
+    pub fn describe(
+        &mut self,
+        identity: &Identity,
+        description: &Description,
+        entry: &Entry,
+        hides_validity: bool,
+        now: Timestamp,
+    ) {
         self.required.insert(0, (EXISTS, Ok(())));
         let fields = identity.kind.status_fields();
         self.status.uuid = Some(entry.uuid().to_owned());
@@ -79,14 +86,12 @@ impl Report {
             self.informative.push(("Credential", check(has_any, "NoCredential", remedy)));
         }
         if matches!(identity.kind, Kind::Person | Kind::ServiceAccount) {
-            // Only a service account's manager sees these.
             let wanted = |name| {
                 description.wants().find_map(|want| {
                     if let Want::Time(own, time) = want { (*own == name).then_some(*time) } else { None }
                 })
             };
-            let time =
-                |name| entry.time(name).or_else(|| wanted(name).filter(|_| entry.first("displayname").is_none()));
+            let time = |name| entry.time(name).or_else(|| wanted(name).filter(|_| hides_validity));
             let started =
                 check(time(VALID_FROM).is_none_or(|from| from <= now), "NotYetValid", "The account is not valid yet");
             let unexpired = check(time(EXPIRE).is_none_or(|until| now < until), "Expired", "The account has expired");

@@ -215,7 +215,7 @@ fn gap(kind: Kind, spec: Value, attributes: Value) -> Vec<String> {
     let gap = diff::compare(
         &wants,
         &entry(attributes),
-        &Surroundings { kanidm: "idm", resolve: &resolve, was_sent: &|_, value| value != "New" },
+        &Surroundings { kanidm: "idm", resolve: &resolve, was_sent: &|_, value| value != "New", hides_validity: false },
     );
     let lines = gap.requests.into_iter().flat_map(|request| match request.body {
         Some(body) if body.is_object() => {

@@ -18,7 +18,7 @@ use tracing::{Instrument, debug, debug_span, info, warn};
 
 use super::{Hub, credentials, directory::Directory, entry::Managed, finalize, report::Report};
 use crate::{
-    conditions::Hold,
+    conditions::{Hold, KANIDM_UNAVAILABLE},
     kube_api::{Kube, Mode, call},
     locked,
     setback::{Refusals, Setback, settle},
@@ -28,6 +28,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 /// How many failures in a row are worth a status. Fewer come with every restart of a server.
 const QUIET_FAILURES: u32 = 4;
+/// How many are worth a condition on the Kanidm. They take about eight seconds.
+const STALLED_AFTER: u32 = 6;
 
 /// What is remembered of one resource between visits. It saves work; losing it loses nothing.
 #[derive(Default)]
@@ -85,6 +87,7 @@ pub async fn visit(hub: &Hub, identity: Arc<Identity>) -> Option<Duration> {
     let again = match kaniward_metrics::reconcile(controller, Box::pin(visit.run())).instrument(span).await {
         Ok(()) => {
             visit.memo.failures = 0;
+            locked(&hub.stalled).remove(&key);
             visit.again.into_iter().chain(visit.memo.refusals.next_try()).min()
         }
         Err(setback) => Some(visit.stumble(setback).await),
@@ -115,6 +118,9 @@ impl Visit<'_> {
         };
         self.memo.failures = self.memo.failures.saturating_add(1);
         debug!(resource = %self.identity, cause, "cannot reconcile");
+        if self.memo.failures >= STALLED_AFTER {
+            locked(&self.hub.stalled).insert(self.identity.key(), (self.identity.target.kanidm.clone(), cause.clone()));
+        }
         if self.memo.failures == QUIET_FAILURES && !self.is_settled() {
             warn!(resource = %self.identity, cause, "cannot reconcile");
             self.report.halt(Hold::new("Retrying", cause));
@@ -159,7 +165,7 @@ impl Visit<'_> {
         managed.align().await?;
         credentials::maintain(&mut managed, spec).await?;
         let Managed { entry, description, .. } = managed;
-        self.report.describe(&identity, &description, &entry, self.now);
+        self.report.describe(&identity, &description, &entry, directory.hides_validity(&entry), self.now);
         Ok(true)
     }
 
@@ -183,7 +189,14 @@ impl Visit<'_> {
     }
 
     pub fn directory(&self) -> Option<Result<Arc<Directory>, Hold>> {
-        locked(&self.hub.directories).get(&self.identity.target.kanidm).cloned()
+        let kanidm = &self.identity.target.kanidm;
+        // The Kanidm's own pass says so too, but may be minutes into an order.
+        if self.hub.index.host(kanidm).is_some_and(|host| host.is_paused) {
+            let message =
+                format!("Waiting for Kanidm {kanidm}: Nothing is changed while the annotation {PAUSED} is set");
+            return Some(Err(Hold::new(KANIDM_UNAVAILABLE, message)));
+        }
+        locked(&self.hub.directories).get(kanidm).cloned()
     }
 
     fn api(&self) -> Api<DynamicObject> {

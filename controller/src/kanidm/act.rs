@@ -8,11 +8,13 @@ use kaniward_certs::digest;
 use kaniward_client::agent::Account;
 use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::json;
+use tracing::debug;
 
 use super::{
     Pass,
     agents::{AgentAccess, Contact},
     claims::RELEASED,
+    failover,
     observe::Observed,
     passwords,
     plan::{Action, Step, World},
@@ -43,6 +45,14 @@ pub async fn carry_out<'a>(
             Action::Replace { node } => {
                 let uid = observed.pods.get(node).and_then(ResourceExt::uid).unwrap_or_default();
                 pass.kube.delete(&pass.kube.api::<Pod>(pass.namespace), node, Some(uid), DeleteParams::default()).await
+            }
+            Action::Activate { node } => {
+                let service = observed.children.service(pass.kanidm.names().0).unwrap_or_default();
+                match failover::activate(pass.kube, &service, node).await {
+                    Ok(()) => Ok(()),
+                    // The other steps may stop the server that still has the clients.
+                    Err(error) => return vec![(step, Err(error))],
+                }
             }
             Action::Mark { node, released } => {
                 let patch =
@@ -125,8 +135,10 @@ pub async fn hasten_mounts(
         if is_behind && is_due {
             let patch = json!({"metadata": {"annotations": {MOUNTS: format!("{wanted} {now:.0}")}}});
             match pass.kube.merge(&pass.kube.api::<Pod>(pass.namespace), &node.name, &patch, Mode::Real).await {
-                Err(error) if error.code() != Some(404) => return Err(error),
-                _ => {}
+                // Some clusters forbid this, and the kubelet then takes its minute.
+                Err(Error::Rejected(status)) => debug!(pod = node.name, status.message, "cannot touch the pod"),
+                Err(error) => return Err(error),
+                Ok(_) => {}
             }
         }
     }

@@ -49,10 +49,8 @@ impl AgentAccess {
             (OPERATOR_IDENTITY_FILE, authority.issue(Purpose::Client, &[], now, LIFETIME)?),
         ];
         let secret = secrets::labelled(pass.kanidm, pass.kanidm.names().agent_secret(), "agent-certs", data);
-        let secret = pass
-            .kube
-            .put(&pass.kube.api(pass.namespace), &secrets::owned(pass.kanidm, secret, stored), Mode::Real)
-            .await?;
+        let secret = secrets::owned(pass.kanidm, secret, stored)?;
+        let secret = pass.kube.put(&pass.kube.api(pass.namespace), &secret, Mode::Real).await?;
         Ok(Self::read(Some(&secret)))
     }
 

@@ -32,6 +32,7 @@ use crate::{
 
 const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 const SECRET: &str = "Secret";
+const SERVICE: &str = "Service";
 const DEPLOYMENT: &str = "Deployment";
 
 /// Whose an existing object is.
@@ -141,7 +142,7 @@ impl Children {
     }
 
     pub fn service(&self, name: &str) -> Option<Service> {
-        typed(self.of_kind("Service").find(|service| service.name_any() == name)?).ok()
+        typed(self.of_kind(SERVICE).find(|service| service.name_any() == name)?).ok()
     }
 
     /// A published certificate.
@@ -208,9 +209,7 @@ impl Shelf {
         };
         let before = live.as_ref().map(|live| fingerprint(&desired, live));
         if let Some(live) = &live {
-            // A left-over certificate is only ever a wrong one, whoever made it.
-            let is_left_over = child.kind == SECRET && live.owner_references().is_empty();
-            if Ownership::of(&live.metadata, pass.kanidm) == Ownership::Foreign && !is_left_over {
+            if Ownership::of(&live.metadata, pass.kanidm) == Ownership::Foreign {
                 return Err(Error::Precondition("it exists and is not this Kanidm's. Remove or rename it".to_owned()));
             }
             if live.metadata.deletion_timestamp.is_some() {
@@ -224,7 +223,15 @@ impl Shelf {
                 return self.make_way(pass, live, desired).await;
             }
         }
-        let stored = pass.kube.apply(&self.api, &child.name, FIELD_MANAGER, &desired).await?;
+        let mut request = desired.clone();
+        // A failover may have moved the Service since it was read, and must not be undone.
+        if let Some(live) = live.as_ref().filter(|_| child.kind == SERVICE) {
+            request["metadata"]["resourceVersion"] = json!(live.resource_version());
+        }
+        let stored = match pass.kube.apply(&self.api, &child.name, FIELD_MANAGER, &request).await {
+            Err(error) if error.code() == Some(409) && child.kind == SERVICE => return Ok(true),
+            outcome => outcome?,
+        };
         let after = fingerprint(&desired, &stored);
         let changed = before.as_ref() != Some(&after);
         applied.0.insert(self.key(&child.name), after);

@@ -31,8 +31,9 @@ pub async fn maintain(
     found: &mut Assessment,
 ) -> Result<(), Error> {
     let withhold = |why: &str| pass.hub.connect(&pass.key(), Err(unavailable(&pass.key(), why)));
-    let disturbs =
-        |action: &Action, writer: &Node| action.node() == Some(&writer.name) || observed.pin.pin.uuid != world.pin.uuid;
+    let disturbs = |action: &Action, writer: &Node| {
+        action.stops() == Some(&writer.name) || observed.pin.pin.uuid != world.pin.uuid
+    };
     let is_undisturbed = |writer: &&Node| !found.plan.steps.iter().any(|step| disturbs(&step.action, writer));
     let Some(writer) = world.writer().filter(is_undisturbed).filter(|_| world.pin.history.restore.is_none()) else {
         withhold("no server is Ready");

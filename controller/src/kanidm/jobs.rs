@@ -8,7 +8,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kaniward_api::layout::SERVER_CONTAINER;
-use kube::{ResourceExt, api::DeleteParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ObjectMeta},
+};
 use serde_json::{Value, json};
 
 use super::{Pass, pods};
@@ -26,11 +29,18 @@ pub enum State {
     Failed(String),
 }
 
+fn belongs_to(job: &Job, owner: &ObjectMeta) -> bool {
+    job.owner_references().iter().any(|reference| Some(&reference.uid) == owner.uid.as_ref())
+}
+
 /// Nothing if it has not been started.
-pub async fn state(pass: &Pass<'_>, name: &str) -> Result<Option<State>, Error> {
+pub async fn state(pass: &Pass<'_>, name: &str, owner: &ObjectMeta) -> Result<Option<State>, Error> {
     let Some(job) = call(pass.kube.api::<Job>(pass.namespace).get_opt(name)).await? else {
         return Ok(None);
     };
+    if !belongs_to(&job, owner) {
+        return Err(Error::Precondition(format!("Job {name} exists, and was not made for this")));
+    }
     let selector = format!("batch.kubernetes.io/controller-uid={}", job.uid().unwrap_or_default());
     Ok(Some(judge(&job, &list(&pass.kube.api(pass.namespace), &selector).await?)))
 }
@@ -42,8 +52,12 @@ pub async fn start(pass: &Pass<'_>, name: &str, owner: Option<OwnerReference>, s
     Ok(State::Running(format!("Job {name} is starting")))
 }
 
-pub async fn remove(kube: &Kube, namespace: &str, name: &str) -> Result<(), Error> {
-    kube.delete(&kube.api::<Job>(namespace), name, None, DeleteParams::background()).await
+pub async fn remove(kube: &Kube, name: &str, owner: &ObjectMeta) -> Result<(), Error> {
+    let api = kube.api::<Job>(owner.namespace.as_deref().unwrap_or_default());
+    match call(api.get_opt(name)).await?.filter(|job| belongs_to(job, owner)) {
+        Some(job) => kube.delete(&api, name, job.uid(), DeleteParams::background()).await,
+        None => Ok(()),
+    }
 }
 
 /// Goes by the container, since a sidecar that someone injects can keep the Job from ever ending.

@@ -2,9 +2,10 @@
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_api::{
-    Kanidm,
+    Finding, Kanidm,
     finding::quote,
     kanidm::{MailSender, MailSenderStatus},
+    rules::check_mail_sender,
 };
 use kaniward_certs::digest;
 use kaniward_client::kanidm::{Entry, token_id};
@@ -68,10 +69,9 @@ pub async fn maintain(
     let Some(mail) = &kanidm.spec.mail_sender else {
         return Ok(retire(pass, stored, operator).await?);
     };
-    if stored.is_none() && observed.mail.is_some() {
-        let message =
-            format!("Secret {} exists and is not this Kanidm's. Remove or rename it", names.mail_sender_secret());
-        return Err(Hold::new("SecretNotOurs", message).into());
+    let errors = check_mail_sender(&kanidm.spec).into_iter().filter(Finding::is_error);
+    if let Some(hold) = Hold::joined("InvalidSpec", errors).or(secrets::not_ours(kanidm, observed.mail.as_ref())) {
+        return Err(hold.into());
     }
     let login = login(pass, mail).await?;
     let authority = observed.tls.authority.clone();
@@ -79,7 +79,7 @@ pub async fn maintain(
         let files = render::mail_config(&kanidm.spec, mail, token, &login, authority.as_deref())?;
         let mut secret = secrets::labelled(kanidm, names.mail_sender_secret(), "mail-sender", files);
         secret.labels_mut().extend(names.mail_sender_labels());
-        let secret = secrets::owned(kanidm, secret, stored.as_ref());
+        let secret = secrets::owned(kanidm, secret, stored.as_ref())?;
         if stored
             .as_ref()
             .is_none_or(|old| old.data != secret.data || old.owner_references() != secret.owner_references())

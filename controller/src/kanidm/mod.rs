@@ -9,7 +9,10 @@ mod agents;
 mod appearance;
 mod children;
 mod claims;
+mod failover;
 mod finalize;
+#[cfg(test)]
+mod formats;
 mod inside;
 mod jobs;
 mod mail;
@@ -27,6 +30,7 @@ mod spec;
 mod status;
 mod survey;
 mod takeover;
+mod tls_secret;
 mod tokens;
 mod triggers;
 mod upgrade;
@@ -49,11 +53,12 @@ use tokio::time::Instant;
 use tracing::{Instrument, debug, debug_span, info, warn};
 
 use crate::{Settings, identity::Hub, kube_api::Kube, locked, secrets, setback::Refusals};
+pub use children::Ownership;
+use failover::Failovers;
 use reconcile::Progress;
+use triggers::Cordons;
 
 const CONCURRENCY: u16 = 16;
-/// How often a settled Kanidm is looked at. No watch tells us what happens inside its servers.
-const RESYNC: Duration = Duration::from_secs(20);
 const MIN_POLL: Duration = Duration::from_millis(500);
 const MAX_POLL: Duration = Duration::from_secs(10);
 
@@ -61,7 +66,9 @@ const MAX_POLL: Duration = Duration::from_secs(10);
 struct Pass<'a> {
     kube: &'a Kube,
     settings: &'a Settings,
-    hub: &'a Hub,
+    hub: &'a Arc<Hub>,
+    cordons: &'a Cordons,
+    failovers: &'a Failovers,
     kanidm: &'a Kanidm,
     namespace: &'a str,
 }
@@ -93,12 +100,12 @@ struct Memory {
 
 impl Memory {
     /// Looks again soon after something moved, and ever less often while nothing does.
-    fn next_look(&mut self, progress: Progress) -> Duration {
+    fn next_look(&mut self, progress: Progress, resync: Duration) -> Duration {
         if progress == Progress::Moving {
             self.last_progress = None;
         }
         let idle = self.last_progress.get_or_insert_with(Instant::now).elapsed();
-        if progress == Progress::Settled { RESYNC } else { (idle / 4).clamp(MIN_POLL, MAX_POLL) }
+        if progress == Progress::Settled { resync } else { (idle / 4).clamp(MIN_POLL, MAX_POLL).min(resync) }
     }
 }
 
@@ -106,7 +113,17 @@ struct Context {
     kube: Kube,
     settings: Settings,
     hub: Arc<Hub>,
+    cordons: Cordons,
+    failovers: Arc<Failovers>,
     memories: Mutex<HashMap<ObjectRef<DynamicObject>, Memory>>,
+}
+
+impl Context {
+    fn pass<'a>(&'a self, kanidm: &'a Kanidm) -> Pass<'a> {
+        let Self { kube, settings, hub, cordons, failovers, .. } = self;
+        let namespace = kanidm.metadata.namespace.as_deref().unwrap_or_default();
+        Pass { kube, settings, hub, cordons, failovers, kanidm, namespace }
+    }
 }
 
 /// Kanidms are read untyped, so that one that does not decode cannot stop the others.
@@ -120,17 +137,20 @@ fn kanidms(kube: &Kube, namespace: &str) -> Api<DynamicObject> {
 
 /// Runs until it is dropped.
 pub async fn run(kube: Kube, settings: Settings, hub: Arc<Hub>) {
-    let controller = triggers::controller(&kube.client, hub.clone());
-    let context = Arc::new(Context { kube, settings, hub, memories: Mutex::default() });
+    let failovers = Arc::<Failovers>::default();
+    let (controller, cordons) = triggers::controller(&kube.client, hub.clone(), &failovers);
+    let context = Arc::new(Context { kube, settings, hub, cordons, failovers, memories: Mutex::default() });
     let kanidms = controller
         .with_config(kube::runtime::Config::default().concurrency(CONCURRENCY))
         .run(visit, |_, never, _| match *never {}, context.clone())
         .for_each(async |result| match result {
             Err(kube::runtime::controller::Error::QueueError(error)) => {
-                warn!(%error, "cannot watch Kanidms");
+                kaniward_metrics::watch_failed("Kanidm", &error);
             }
             // It went without a last pass, as when someone removes our finalizer.
             Err(kube::runtime::controller::Error::ObjectNotFound(key)) => {
+                let namespace = key.namespace.clone().unwrap_or_default();
+                context.failovers.end(&KanidmKey { namespace, name: key.name.clone() });
                 locked(&context.memories)
                     .retain(|known, _| (&known.name, &known.namespace) != (&key.name, &key.namespace));
             }
@@ -156,14 +176,17 @@ async fn visit(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Acti
     };
     let span = debug_span!("reconcile", controller = "kanidm", namespace, name = object.name_any());
     let progress = match kaniward_metrics::reconcile("kanidm", pass).instrument(span).await {
-        Ok(Progress::Gone) => return Ok(Action::await_change()),
+        Ok(Progress::Gone) => {
+            context.failovers.end(&KanidmKey { namespace, name: object.name_any() });
+            return Ok(Action::await_change());
+        }
         Ok(progress) => progress,
         Err(error) => {
             warn!(%error, "cannot reconcile");
             Progress::Waiting
         }
     };
-    let pause = memory.next_look(progress);
+    let pause = memory.next_look(progress, context.settings.kanidm_resync);
     locked(&context.memories).insert(key, memory);
     Ok(Action::requeue(pause))
 }

@@ -8,8 +8,8 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{Event, PersistentVolumeClaim, Pod, Secret},
 };
-use kaniward_api::{Finding, finding::quote, names, rules::peer_certificate};
-use kaniward_certs::{Certificate, Identity, digest};
+use kaniward_api::{Finding, names, rules::peer_certificate};
+use kaniward_certs::Certificate;
 use kube::{ResourceExt, api::ListParams};
 
 use super::{
@@ -20,6 +20,7 @@ use super::{
     pin::StoredPin,
     plan::Hold,
     pods, secrets, takeover,
+    tls_secret::TlsSecret,
     tokens::Tokens,
 };
 use crate::{
@@ -42,6 +43,8 @@ pub struct Observed {
     /// The mail sender's configuration.
     pub mail: Option<Secret>,
     pub tls: TlsSecret,
+    /// That someone else has a Secret with the name of one that the pods cannot do without.
+    pub name_taken: Option<Hold>,
     /// For each external peer, its certificate or why there is none.
     pub peer_certificates: Vec<Result<Certificate, Finding>>,
     /// For each pod, its agent, or why it could not be reached.
@@ -49,43 +52,6 @@ pub struct Observed {
     /// For each StatefulSet that lacks a pod, the API server's reason for refusing it.
     pub refusals: BTreeMap<String, String>,
 }
-
-/// The user's certificate for the servers.
-pub struct TlsSecret {
-    /// What the agents should find mounted.
-    pub digest: Option<String>,
-    pub fault: Option<Hold>,
-    pub leaf: Option<Certificate>,
-    /// The CA that issued it, if the Secret says.
-    pub authority: Option<String>,
-}
-
-impl TlsSecret {
-    fn read(name: &str, secret: Option<&Secret>, now: Timestamp) -> Self {
-        let pair = secrets::bytes(secret, "tls.crt").zip(secrets::bytes(secret, "tls.key"));
-        let name = quote(name);
-        let identity = pair.map(|(chain, key)| Identity::from_pem(chain, key));
-        let fault = match &identity {
-            None if secret.is_none() => Some(Hold::new("TlsSecretMissing", format!("Secret {name} does not exist"))),
-            None => Some(Hold::new("TlsSecretInvalid", format!("Secret {name} lacks tls.crt or tls.key"))),
-            Some(Err(error)) => Some(Hold::new("TlsSecretInvalid", format!("Secret {name}: {error}"))),
-            Some(Ok(identity)) => (identity.leaf.not_after <= now).then(|| {
-                Hold::new(
-                    CERTIFICATE_EXPIRED,
-                    format!("The certificate in Secret {name} expired at {}", identity.leaf.not_after),
-                )
-            }),
-        };
-        Self {
-            digest: pair.map(|(chain, key)| digest([chain, key])),
-            fault,
-            leaf: identity.and_then(|identity| Some(identity.ok()?.leaf)),
-            authority: secrets::text(secret, "ca.crt"),
-        }
-    }
-}
-
-pub const CERTIFICATE_EXPIRED: &str = "TlsCertificateExpired";
 
 impl Observed {
     pub async fn read(pass: &Pass<'_>, now: Timestamp) -> Result<Self, Error> {
@@ -108,8 +74,11 @@ impl Observed {
         let doomed = claims.extract_if(.., |claim| claim.metadata.deletion_timestamp.is_some());
         let doomed_claims = doomed.map(|claim| claim.name_any()).collect();
         let pods: BTreeMap<_, _> = pods.into_iter().map(|pod| (pod.name_any(), pod)).collect();
+        let name_taken =
+            [&pin, &agent_secret].into_iter().find_map(|found| secrets::not_ours(pass.kanidm, found.as_ref()));
         let access = AgentAccess::read(agent_secret.as_ref());
-        let (tls, tokens) = (TlsSecret::read(&tls_name, tls.as_ref(), now), Tokens(tokens));
+        let tls = TlsSecret::read(&tls_name, tls.as_ref(), now);
+        let tokens = Tokens::read(pass.kanidm, tokens);
         let token = tokens.operator();
         let ask = async |pod| {
             if takeover::is_inherited(pod) {
@@ -129,6 +98,7 @@ impl Observed {
             pin: StoredPin::read(pass, pin)?,
             admin: AdminSecret(admin),
             tls,
+            name_taken,
             children,
             pods,
             claims,

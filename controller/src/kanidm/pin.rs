@@ -94,8 +94,10 @@ impl StoredPin {
 
     pub fn read(pass: &Pass<'_>, secret: Option<Secret>) -> Result<Self, Error> {
         // One that awaits garbage collection speaks of volumes that may be gone.
-        let current =
-            secret.as_ref().filter(|secret| Ownership::of(&secret.metadata, pass.kanidm) != Ownership::Predecessor);
+        let is_current = |secret: &&Secret| {
+            matches!(Ownership::of(&secret.metadata, pass.kanidm), Ownership::Ours | Ownership::Orphan)
+        };
+        let current = secret.as_ref().filter(is_current);
         let history =
             secrets::bytes(current, HISTORY_KEY).map(serde_json::from_slice).transpose().map_err(|error| {
                 Error::Precondition(format!(
@@ -112,7 +114,7 @@ impl StoredPin {
         let data =
             [(PIN_FILE, pin.uuid.clone().unwrap_or_default()), (HISTORY_KEY, serde_json::to_string(&pin.history)?)];
         let secret = secrets::labelled(pass.kanidm, pass.kanidm.names().domain_secret(), "domain-pin", data);
-        let secret = secrets::owned(pass.kanidm, secret, self.secret.as_ref());
+        let secret = secrets::owned(pass.kanidm, secret, self.secret.as_ref())?;
         self.secret = Some(pass.kube.put(&pass.kube.api(pass.namespace), &secret, Mode::Real).await?);
         self.pin = pin;
         Ok(())

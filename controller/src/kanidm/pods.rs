@@ -36,6 +36,7 @@ pub fn summarize(pod: &Pod, set: Option<&StatefulSet>, now: Timestamp) -> plan::
     let mut claims = volumes
         .filter(|volume| volume.name == DATA_VOLUME)
         .filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    let template = set.and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
     plan::Pod {
         uid: pod.uid().unwrap_or_default(),
         image: pod.spec.as_ref().and_then(server_image).unwrap_or_default().to_owned(),
@@ -52,7 +53,15 @@ pub fn summarize(pod: &Pod, set: Option<&StatefulSet>, now: Timestamp) -> plan::
         running_for: running_since(pod).map(|since| now.duration_since(since)).unwrap_or_default(),
         inherited: takeover::is_inherited(pod),
         started,
+        labelled_writable: pod.labels().contains_key(names::WRITABLE_LABEL),
+        cordoned: false,
+        other_agent_image: template
+            .is_some_and(|template| Some(agent_image(template)) != pod.spec.as_ref().map(agent_image)),
     }
+}
+
+fn agent_image(pod: &PodSpec) -> Option<&str> {
+    pod.init_containers.as_ref()?.iter().find(|container| container.name == AGENT_CONTAINER)?.image.as_deref()
 }
 
 fn is_outdated(pod: &Pod, set: &StatefulSet, started: bool) -> bool {

@@ -4,7 +4,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kaniward_api::{KanidmStatus, identity::KanidmKey};
 use kaniward_metrics::{METRICS, Reading};
 
-use super::plan::World;
+use super::{
+    plan::World,
+    status::{DIRECTORY_SYNCED, TLS_SECRET_READY},
+    tls_secret::WRONG_HOST,
+};
 
 fn labels(key: &KanidmKey) -> [(&'static str, &str); 2] {
     [("namespace", &key.namespace), ("kanidm", &key.name)]
@@ -16,8 +20,15 @@ fn pod_labels<'a>(key: &'a KanidmKey, pod: &'a str) -> Vec<(&'static str, &'a st
 
 pub fn of_status(key: &KanidmKey, status: &KanidmStatus, has_backups: bool) -> Vec<Reading> {
     let (own, seconds) = (labels(key), |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second()));
-    let is_ready = status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let condition = |type_: &str| status.conditions.iter().find(|condition| condition.type_ == type_);
+    let is_ready = condition("Ready").is_some_and(|ready| ready.status == "True");
     let mut all = vec![METRICS.kanidm_ready.reading(&own, is_ready.into())];
+    let synced = condition(DIRECTORY_SYNCED).filter(|synced| synced.status != "Unknown");
+    all.extend(synced.map(|synced| METRICS.directory_synced.reading(&own, (synced.status == "True").into())));
+    if condition(TLS_SECRET_READY).is_some_and(|tls| tls.reason == WRONG_HOST) {
+        let host = status.tls_certificate_hosts.iter().flatten().next().map_or("", String::as_str);
+        all.push(METRICS.tls_certificate_wrong_host.reading(&[own[0], own[1], ("host", host)], 1));
+    }
     let tls = seconds(&status.tls_certificate_expiry);
     all.extend(tls.map(|time| METRICS.tls_certificate_expiry_timestamp_seconds.reading(&own, time)));
     let backup = has_backups.then(|| seconds(&status.last_backup_time).unwrap_or(0));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kaniward_api::{
     Finding, Kanidm, KanidmSpec, KanidmStatus, annotations, decode, identity::KanidmKey, kanidm::ReplicaGroup, layout,
-    names::Map,
+    names::Map, rules::check_scale,
 };
 use kube::{Resource, api::DynamicObject, runtime::events::EventType};
 use tokio::time::Instant;
@@ -15,8 +15,8 @@ use super::{
     agents::AgentAccess,
     claims, finalize, inside, kanidms, mail,
     observe::Observed,
-    plan::{self, Hold, Node, roster, scale},
-    readings, render, snapshots, spec,
+    plan::{self, Hold, Node, roster, routing, scale},
+    pods, readings, render, snapshots, spec,
     status::{self, Assessment},
     survey, takeover,
     upgrade::Clearance,
@@ -41,12 +41,8 @@ pub enum Progress {
     Settled,
 }
 
-pub async fn reconcile(
-    Context { kube, settings, hub, .. }: &Context,
-    namespace: &str,
-    name: &str,
-    memory: &mut Memory,
-) -> Result<Progress, Error> {
+pub async fn reconcile(context: &Context, namespace: &str, name: &str, memory: &mut Memory) -> Result<Progress, Error> {
+    let Context { kube, hub, .. } = context;
     let key = KanidmKey { namespace: namespace.to_owned(), name: name.to_owned() };
     let withhold = |why: &str| hub.connect(&key, Err(inside::unavailable(&key, why)));
     let Some(mut object) = call(kanidms(kube, namespace).get_opt(name)).await? else {
@@ -67,7 +63,7 @@ pub async fn reconcile(
     if object.metadata.deletion_timestamp.is_some() {
         withhold("it is being deleted");
         let kanidm = typed(&object).ok();
-        let pass = kanidm.as_ref().map(|kanidm| Pass { kube, settings, hub, kanidm, namespace });
+        let pass = kanidm.as_ref().map(|kanidm| context.pass(kanidm));
         finalize::release(kube, namespace, &object, pass.as_ref()).await?;
         return Ok(Progress::Gone);
     }
@@ -79,8 +75,8 @@ pub async fn reconcile(
     let now = Timestamp::now();
     let (status, progress) = match typed(&object) {
         Ok(kanidm) => {
-            let pass = Pass { kube, settings, hub, kanidm: &kanidm, namespace };
-            match Box::pin(converge(&pass, memory, &stored, now)).await {
+            let overridden = decode(&object.data, "spec").ok().and_then(|written| check_scale(&written));
+            match Box::pin(converge(&context.pass(&kanidm), memory, &stored, overridden, now)).await {
                 Ok(outcome) => outcome,
                 Err(error @ (Error::Rejected(_) | Error::Precondition(_))) if error.code() != Some(409) => (
                     status::failed(&stored, &object.metadata, "ReconcileFailed", &error.to_string(), now),
@@ -129,16 +125,22 @@ pub fn typed(object: &DynamicObject) -> Result<Kanidm, Finding> {
     })
 }
 
+/// `overridden` is the warning about `spec.replicas`, which the pass's spec no longer shows.
 async fn converge(
     pass: &Pass<'_>,
     memory: &mut Memory,
     stored: &KanidmStatus,
+    overridden: Option<Finding>,
     now: Timestamp,
 ) -> Result<(KanidmStatus, Progress), Error> {
     let mut observed = Box::pin(Observed::read(pass, now)).await?;
     let sets = observed.children.stateful_sets()?;
-    let findings = spec::findings(pass.kanidm, &observed.pin.pin, &sets);
-    let mut assessment = Assessment::new(spec::freeze(pass.kanidm, &findings), findings, stored);
+    let pass = &Pass { kanidm: &spec::with_running_image(pass.kanidm, &observed.pin.pin), ..*pass };
+    let mut findings = spec::findings(pass.kanidm, &observed.pin.pin, &sets);
+    findings.extend(overridden);
+    findings.extend(spec::check_pod_network(pass.kanidm, observed.pods.values().flat_map(pods::address)));
+    let freeze = spec::freeze(pass.kanidm, &findings).or_else(|| observed.name_taken.clone());
+    let mut assessment = Assessment::new(freeze, findings, stored);
     let is_rolling = observed.pin.pin.history.takeover.as_ref().is_some_and(|takeover| takeover.rolling.is_some());
     if assessment.freeze.is_none() && !is_rolling && sets.iter().any(takeover::is_kaniops) {
         match Box::pin(takeover::begin(pass, &mut observed, &mut memory.sessions, now)).await {
@@ -159,12 +161,13 @@ async fn converge(
         observed.pin.adopt(pass).await?;
         claims::adopt(pass, &mut observed.claims).await?;
         access = AgentAccess::ensure(pass, observed.agent_secret.as_ref(), now).await?;
-        sync_children(pass, &mut observed, memory, &mut assessment, now).await?;
+        Box::pin(sync_children(pass, &mut observed, memory, &mut assessment, now)).await?;
     }
 
     // Built after the children are in place, since pods are compared with their StatefulSets.
     let world = survey::world(pass, &observed, now)?;
     assessment.plan = plan::decide(&world);
+    pass.failovers.keep(pass, &world);
     memory.lag.publish(readings::of_lag(&pass.key(), &world));
     let mut is_waiting = false;
     if !is_frozen {
@@ -175,6 +178,8 @@ async fn converge(
                 Ok(()) => assessment.acted = true,
                 // The agent has moved on since it was asked, and the next pass starts from there.
                 Err(Error::Kanidm(kaniward_client::Error::Status { status: 409, .. })) => is_waiting = true,
+                // So has the Service, in a failover.
+                Err(error) if error.code() == Some(409) && step.reason == routing::ACTIVATED => is_waiting = true,
                 Err(error) => assessment.failures.push(format!("{}: {error}", step.note)),
             }
         }
@@ -193,6 +198,7 @@ async fn converge(
         assessment.storage = claims::doomed(&world).or(claims::grow(pass, claims).await?);
     }
 
+    assessment.directory = pass.hub.resync_fault(&pass.key());
     let status = status::build(pass.kanidm, &observed, &world, &assessment, stored, now);
     let progress = if assessment.acted {
         Progress::Moving
@@ -227,7 +233,8 @@ async fn sync_children(
     let mut files: Map =
         world.nodes.iter().map(|node| (layout::config_file(&node.name), node.settings.clone())).collect();
     files.insert(layout::ROSTER_FILE.to_owned(), roster::text(&world.roster));
-    let mut wanted = render::children(&assessment.upgrade.apply(pass.kanidm, &world), pass.settings, &groups, &files);
+    let cleared = assessment.upgrade.apply(pass.kanidm, &world);
+    let mut wanted = render::children(&cleared, pass.settings, &groups, &files, &routing::endpoints(&world));
     let publish =
         |node: &Node| Some(render::certificate_secret(pass.kanidm, &node.name, &node.known_certificate()?.text));
     wanted.extend(world.with_volumes().filter_map(publish));

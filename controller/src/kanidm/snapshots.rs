@@ -126,6 +126,9 @@ pub async fn maintain(pass: &Pass<'_>, observed: &mut Observed, world: &World) -
             return Ok(Some(Hold::new("NoMember", "A snapshot is due, and no server is Ready")));
         };
         let name = format!("{}-{}", pass.kanidm.names().0, world.now.strftime("%Y%m%d-%H%M%S"));
+        if objects.iter().any(|object| object.name_any() == name) {
+            return Ok(Some(Hold::new("SnapshotFailed", format!("VolumeSnapshot {name} exists already"))));
+        }
         let metadata =
             json!({"name": name, "labels": pass.kanidm.names().labels(), "annotations": {DOMAIN: policy.domain}});
         take(pass, metadata, &names::claim(&node.name), settings.volume_snapshot_class_name.as_ref()).await?;

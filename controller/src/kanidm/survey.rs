@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
 use kaniward_api::{
     annotations,
-    kanidm::{Direction, ReplicaGroup},
+    kanidm::{Direction, ReplicaGroup, Routing},
     layout::ROSTER_FILE,
     names::{self, GROUP_LABEL},
 };
@@ -14,13 +14,16 @@ use kube::{Resource, ResourceExt};
 
 use super::{
     Pass,
+    children::Ownership,
     claims::{self, is_bound},
-    observe::{CERTIFICATE_EXPIRED, Observed},
+    failover,
+    observe::Observed,
     plan::{self, Hold, Node, PeerCertificate, World},
     pods,
     render::{self, CERTIFICATE_KEY, GROUP_SPEC},
     secrets,
     takeover::Takeover,
+    tls_secret::CERTIFICATE_EXPIRED,
 };
 use crate::Error;
 
@@ -60,6 +63,8 @@ pub fn world(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<Wor
 
     let annotation = |key| annotations::get(&kanidm.metadata, key).map(str::to_owned);
     let retention = spec.persistent_volume_claim_retention_policy.as_ref();
+    let service = observed.children.service(kanidm.names().0);
+    let service = service.filter(|service| Ownership::of(&service.metadata, kanidm) != Ownership::Foreign);
     let world = World {
         now,
         domain: spec.domain.clone(),
@@ -71,6 +76,8 @@ pub fn world(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<Wor
             schedule: backup.schedule.clone(),
             versions: backup.versions.and_then(|versions| versions.try_into().ok()).unwrap_or(DEFAULT_VERSIONS),
         }),
+        has_active_routing: spec.routing() == Routing::Active,
+        active: service.as_ref().and_then(failover::active_server).cloned(),
         deletes_claims: retention.and_then(|policy| policy.when_scaled.as_deref()) == Some("Delete"),
         reinitialize: annotation(annotations::REINITIALIZE),
         chosen_domain: annotation(annotations::DOMAIN_UUID),
@@ -120,7 +127,8 @@ fn node(
     let reported = report.as_ref().ok().and_then(|report| report.replication_certificate.as_ref());
     let published = observed.children.secret(&names::certificate_secret(&name));
     let doomed = observed.doomed_claims.contains(&names::claim(&name));
-    let pod = observed.pods.get(&name).map(|pod| plan::Pod { doomed, ..pods::summarize(pod, set, now) });
+    let summarize = |pod| plan::Pod { doomed, cordoned: pass.cordons.cover(pod), ..pods::summarize(pod, set, now) };
+    let pod = observed.pods.get(&name).map(summarize);
     Ok(Node {
         group: group.name.clone(),
         ordinal,

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kaniward_api::{
+    Kanidm,
     identity::reserved::{CLUSTER_DIGITS, OWN_PREFIX},
     layout::HEARTBEAT_FILE,
 };
@@ -43,16 +44,25 @@ const GROUPS: [(&str, Account); 3] =
 pub const NO_TOKEN: &str = "NoApiToken";
 
 /// The Secret with both API tokens.
-pub struct Tokens(pub Option<Secret>);
+pub struct Tokens {
+    secret: Option<Secret>,
+    /// That someone else's Secret has its name.
+    pub name_taken: Option<Hold>,
+}
 
 impl Tokens {
+    pub fn read(kanidm: &Kanidm, stored: Option<Secret>) -> Self {
+        let name_taken = secrets::not_ours(kanidm, stored.as_ref());
+        Self { secret: stored.filter(|_| name_taken.is_none()), name_taken }
+    }
+
     pub fn operator(&self) -> Option<SecretString> {
-        secrets::text(self.0.as_ref(), TOKEN_KEY).map(Into::into)
+        secrets::text(self.secret.as_ref(), TOKEN_KEY).map(Into::into)
     }
 
     /// What the agents should find mounted.
     pub fn heartbeats_digest(&self) -> Option<String> {
-        secrets::bytes(self.0.as_ref(), HEARTBEAT_FILE).map(|json| digest([json]))
+        secrets::bytes(self.secret.as_ref(), HEARTBEAT_FILE).map(|json| digest([json]))
     }
 
     /// Makes whatever is missing, and returns the operator's account. Only that needs the administrators' sessions.
@@ -63,12 +73,15 @@ impl Tokens {
         server: Server,
         sessions: &Sessions,
     ) -> Result<Result<(String, Caller), Hold>, Error> {
+        if let Some(hold) = &self.name_taken {
+            return Ok(Err(hold.clone()));
+        }
         let name = account_name(pass).await?;
-        if self.0.as_ref().is_some_and(|secret| Ownership::of(&secret.metadata, pass.kanidm) != Ownership::Ours) {
+        if self.secret.as_ref().is_some_and(|secret| Ownership::of(&secret.metadata, pass.kanidm) != Ownership::Ours) {
             self.store(pass, []).await?;
         }
-        let is_own = secrets::text(self.0.as_ref(), ACCOUNT_KEY).as_ref() == Some(&name);
-        let stored = secrets::text(self.0.as_ref(), TOKEN_KEY).filter(|_| is_own);
+        let is_own = secrets::text(self.secret.as_ref(), ACCOUNT_KEY).as_ref() == Some(&name);
+        let stored = secrets::text(self.secret.as_ref(), TOKEN_KEY).filter(|_| is_own);
         let mut operator = Caller { kube: pass.kube.clone(), server, token: stored.clone().unwrap_or_default().into() };
         let account = if stored.is_some() { operator.whoami().await? } else { None };
 
@@ -103,7 +116,7 @@ impl Tokens {
         name: &str,
     ) -> Result<(), Error> {
         let (account, prefix) = (format!("{name}-agents"), format!("{name}-beat"));
-        let stored = secrets::bytes(self.0.as_ref(), HEARTBEAT_FILE)
+        let stored = secrets::bytes(self.secret.as_ref(), HEARTBEAT_FILE)
             .and_then(|json| serde_json::from_slice::<Heartbeats>(json).ok());
         let is_valid = match stored.filter(|stored| stored.prefix == prefix) {
             Some(stored) => operator.server.accepts(&stored.token.into()).await?,
@@ -146,15 +159,15 @@ impl Tokens {
     /// Stores some keys, and keeps the others.
     async fn store<const N: usize>(&mut self, pass: &Pass<'_>, changes: [(&str, String); N]) -> Result<(), Error> {
         let kept =
-            [ACCOUNT_KEY, TOKEN_KEY, HEARTBEAT_FILE].map(|key| Some((key, secrets::text(self.0.as_ref(), key)?)));
+            [ACCOUNT_KEY, TOKEN_KEY, HEARTBEAT_FILE].map(|key| Some((key, secrets::text(self.secret.as_ref(), key)?)));
         let secret = secrets::labelled(
             pass.kanidm,
             pass.kanidm.names().token_secret(),
             "api-tokens",
             kept.into_iter().flatten().chain(changes),
         );
-        let secret = secrets::owned(pass.kanidm, secret, self.0.as_ref());
-        self.0 = Some(pass.kube.put(&pass.kube.api(pass.namespace), &secret, Mode::Real).await?);
+        let secret = secrets::owned(pass.kanidm, secret, self.secret.as_ref())?;
+        self.secret = Some(pass.kube.put(&pass.kube.api(pass.namespace), &secret, Mode::Real).await?);
         Ok(())
     }
 }

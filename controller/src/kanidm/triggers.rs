@@ -1,4 +1,4 @@
-//! The watches that start a pass. Only Kanidms are cached; of the rest, only metadata passes through.
+//! The watches that start a pass. Only Kanidms and cordons are cached; of the rest, only metadata passes through.
 //!
 //! Everything that needs kube's `unstable-runtime` is in this file.
 
@@ -10,11 +10,11 @@ use futures::{
 };
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
-    core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
+    core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret, Service},
     networking::v1::Ingress,
     policy::v1::PodDisruptionBudget,
 };
-use kaniward_api::{Kanidm, names::CLUSTER_LABEL};
+use kaniward_api::{Kanidm, identity::KanidmKey, names::CLUSTER_LABEL};
 use kube::{
     Api, Client, Resource,
     api::{DynamicObject, ObjectMeta, PartialObjectMeta},
@@ -24,30 +24,63 @@ use kube::{
         watcher,
     },
 };
-use tracing::warn;
 
-use super::resource;
+use super::{failover::Failovers, resource};
 use crate::identity::Hub;
 
 type Trigger = BoxStream<'static, ObjectRef<DynamicObject>>;
 
-pub fn controller(client: &Client, hub: Arc<Hub>) -> Controller<DynamicObject> {
+/// The cluster's nodes that are cordoned.
+pub struct Cordons(Store<PartialObjectMeta<Node>>);
+
+impl Cordons {
+    pub fn cover(&self, pod: &Pod) -> bool {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        node.is_some_and(|name| self.0.get(&ObjectRef::new(name)).is_some())
+    }
+}
+
+pub fn controller(client: &Client, hub: Arc<Hub>, failovers: &Arc<Failovers>) -> (Controller<DynamicObject>, Cordons) {
     let writer = Writer::new(resource());
     let store = writer.as_reader();
     let api = Api::all_with(client.clone(), &resource());
     let kanidms = watcher(api, watcher::Config::default()).default_backoff().reflect(writer).applied_objects();
+    let (cordonings, cordons) = cordons(client, store.clone());
     let others = stream::select_all([
+        cordonings,
         children::<StatefulSet>(client),
         children::<Deployment>(client),
-        children::<Pod>(client),
+        waking(children::<Pod>(client), failovers.clone()),
         children::<PersistentVolumeClaim>(client),
-        children::<Service>(client),
+        waking(children::<Service>(client), failovers.clone()),
         children::<ConfigMap>(client),
         children::<Ingress>(client),
         children::<PodDisruptionBudget>(client),
         secrets(client, store.clone(), hub),
     ]);
-    Controller::for_stream_with(kanidms, store, resource()).reconcile_on(others)
+    (Controller::for_stream_with(kanidms, store, resource()).reconcile_on(others), cordons)
+}
+
+fn waking(trigger: Trigger, failovers: Arc<Failovers>) -> Trigger {
+    let wake = move |kanidm: &ObjectRef<DynamicObject>| {
+        failovers
+            .wake(&KanidmKey { namespace: kanidm.namespace.clone().unwrap_or_default(), name: kanidm.name.clone() });
+    };
+    trigger.inspect(wake).boxed()
+}
+
+/// A drain begins with a cordon, which is the moment to move clients.
+fn cordons(client: &Client, kanidms: Store<DynamicObject>) -> (Trigger, Cordons) {
+    let writer = Writer::default();
+    let cordons = Cordons(writer.as_reader());
+    let config = watcher::Config::default().fields("spec.unschedulable=true");
+    let nodes = watcher(Api::<PartialObjectMeta<Node>>::all(client.clone()), config).default_backoff();
+    let nodes = nodes.modify(|node| node.metadata.managed_fields = None).reflect(writer).applied_objects();
+    let routed = move |_| {
+        let routed = kanidms.state().into_iter().filter(|kanidm| kanidm.data["status"]["activeServer"].is_string());
+        stream::iter(routed.map(|kanidm| ObjectRef::from_obj_with(&*kanidm, resource())).collect::<Vec<_>>())
+    };
+    (nodes.flat_map(metadata).flat_map(routed).boxed(), cordons)
 }
 
 fn children<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static>(client: &Client) -> Trigger {
@@ -90,12 +123,13 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
 {
     let objects = watcher(Api::<PartialObjectMeta<K>>::all(client.clone()), config).default_backoff().touched_objects();
-    let metadata = |object: Result<PartialObjectMeta<K>, watcher::Error>| {
-        stream::iter(
-            object
-                .map(|object| object.metadata)
-                .inspect_err(|error| warn!(%error, kind = %K::kind(&()), "cannot watch")),
-        )
-    };
     objects.flat_map(metadata).boxed()
+}
+
+/// The metadata in one item of a watch. An error is reported, and the watch starts again by itself.
+fn metadata<K: Resource<DynamicType = ()>>(
+    item: Result<PartialObjectMeta<K>, watcher::Error>,
+) -> stream::Iter<std::option::IntoIter<ObjectMeta>> {
+    let object = item.inspect_err(|error| kaniward_metrics::watch_failed(&K::kind(&()), error));
+    stream::iter(object.ok().map(|object| object.metadata))
 }

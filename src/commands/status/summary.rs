@@ -186,13 +186,14 @@ fn remedy(reason: &str, KanidmKey { namespace, name }: &KanidmKey, status: &Kani
         "TlsSecretMissing" | "TlsSecretInvalid" => {
             format!("Supply it: kubectl create secret tls SECRET -n {namespace} --cert=tls.crt --key=tls.key")
         }
-        "TlsCertificateExpired" => "Renew it in that Secret. No restart is needed".to_owned(),
+        "TlsCertificateExpired" => "Renew it in that Secret, and the servers take it up".to_owned(),
+        "TlsCertificateWrongHost" => "Correct whatever issues that Secret".to_owned(),
         "ReplicasNotReady" | "WaitingForNodes" | "ClaimsUnasked" | "NoMember" => {
             format!("If this lasts: kubectl describe pod {pod} -n {namespace}, and kubectl logs {pod} -n {namespace}")
         }
         "BackupFailed" => format!("Check the space on its volume, and kubectl logs {pod} -n {namespace}"),
         "FailedCreate" | "ChildRejected" => "Change the spec, or the quota or policy that refuses it".to_owned(),
-        "ScaledToZero" => format!("To start it: kubectl scale kanidm {name} -n {namespace} --replicas=1"),
+        "ScaledToZero" => "To start it, raise a group's replicas, and remove spec.replicas if that is set".to_owned(),
         "Paused" => format!("To resume: kubectl annotate kanidm {name} -n {namespace} kaniop.rs/paused-"),
         "CrdMissing" => "Install the Gateway API's CRDs, or remove spec.gateway".to_owned(),
         "LoginBlocked" => "A lock lifts by itself. Find what logs in with an old password".to_owned(),

@@ -5,14 +5,16 @@ use std::{fs, path::PathBuf, process::Command};
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::{Kubectl, Process, Scratch, TestCertificate, free_port, http_get, kubectl, tools};
+use crate::{Kubectl, Process, Scratch, TestCertificate, free_port, http_get, kubectl, tools, until};
 
-/// Logs the writes of service accounts, which only Kaniward has.
+/// Logs the writes of service accounts, which only Kaniward has, and the read with which each pass begins.
 const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
-rules: [{level: Metadata, userGroups: ['system:serviceaccounts'], verbs: [create, update, patch, delete]}]
+rules:
+  - {level: Metadata, userGroups: ['system:serviceaccounts'], verbs: [create, update, patch, delete]}
+  - {level: Metadata, userGroups: ['system:serviceaccounts'], verbs: [get], resources: [{group: kaniop.rs, resources: [kanidms]}]}
 ";
 
 /// A running control plane.
@@ -73,7 +75,7 @@ impl ControlPlane {
             "--audit-log-path=audit.log",
         ]);
         // It must reach the webhook on loopback, whatever proxy the machine has.
-        api_server.env("NO_PROXY", "*");
+        api_server.env("NO_PROXY", "*").env("GOGC", "300");
         let kubectl = Kubectl::new(write_kubeconfig(&scratch, "kubeconfig", port, &token)?)?;
         let mut plane = Self { kubectl, port, api_server: None, command: api_server, _etcd: etcd, scratch };
         plane.restart(|| Ok(())).map(|()| plane)
@@ -94,15 +96,35 @@ impl ControlPlane {
         write_kubeconfig(&self.scratch, &format!("{account}.kubeconfig"), self.port, token.trim())
     }
 
+    fn requests_in(&self, namespace: &str) -> Result<Vec<Value>> {
+        let log = fs::read_to_string(self.scratch.join("audit.log"))?;
+        let needle = format!(r#""namespace":"{namespace}""#);
+        Ok(log
+            .lines()
+            .filter(|line| line.contains(&needle))
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect())
+    }
+
+    /// For each pass that has begun over a Kanidm in a namespace, whether that still existed.
+    pub fn passes_in(&self, namespace: &str) -> Result<Vec<bool>> {
+        let reads = self.requests_in(namespace)?.into_iter().filter(|entry| entry["verb"] == "get");
+        Ok(reads.map(|entry| entry["responseStatus"]["code"] == 200).collect())
+    }
+
+    /// Waits until two whole passes have begun and ended in a namespace that has one Kanidm and no operation.
+    pub fn await_passes(&self, namespace: &str) -> Result<()> {
+        let before = self.passes_in(namespace)?.len();
+        until("two passes", || Ok(self.passes_in(namespace)?.len() >= before + 3))
+    }
+
     /// Every write that a service account has attempted in a namespace, as "verb resource/name".
     pub fn writes_in(&self, namespace: &str) -> Result<Vec<String>> {
-        let log = fs::read_to_string(self.scratch.join("audit.log"))?;
-        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let describe = |entry: Value| {
             format!("{} {}/{}", entry["verb"], entry["objectRef"]["resource"], entry["objectRef"]["name"])
                 .replace('"', "")
         };
-        Ok(entries.filter(|entry| entry["objectRef"]["namespace"] == namespace).map(describe).collect())
+        Ok(self.requests_in(namespace)?.into_iter().filter(|entry| entry["verb"] != "get").map(describe).collect())
     }
 }
 

@@ -7,9 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Scratch, eventually, repository, tools, until};
+use crate::{Scratch, eventually, reader, repository, tools, until};
 
 /// kubectl, for one cluster and one namespace.
 #[derive(Clone)]
@@ -68,6 +69,8 @@ impl Kubectl {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.kubeconfig.with_extension("cache"));
+        // It lives for a moment, and Go's collector and idle threads would be a third of its cost.
+        command.env("GOGC", "400").env("GOMAXPROCS", "1");
         command.args(["--namespace", &self.namespace]);
         command
     }
@@ -121,11 +124,27 @@ impl Kubectl {
 
     /// An object, or a list of them.
     pub fn get(&self, target: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.run(&format!("get {target} -o json"))?)?)
+        self.get_opt(target)?.with_context(|| format!("{target} is not found"))
+    }
+
+    /// The same, or nothing if it does not exist.
+    pub fn get_opt(&self, target: &str) -> Result<Option<Value>> {
+        if let Some(path) = reader::path(&self.namespace, target) {
+            return reader::get(&self.kubeconfig, &path);
+        }
+        let reply = self.attempt(&format!("get {target} -o json"), "")?;
+        if !reply.ok && reply.stderr.contains("(NotFound)") {
+            return Ok(None);
+        }
+        ensure!(reply.ok, "kubectl get {target}: {}", reply.stderr);
+        Ok(Some(serde_json::from_str(&reply.stdout)?))
     }
 
     /// Whether an object exists.
     pub fn has(&self, target: &str) -> Result<bool> {
+        if reader::path(&self.namespace, target).is_some() {
+            return Ok(self.get_opt(target)?.is_some());
+        }
         Ok(!self.run(&format!("get {target} --ignore-not-found -o name"))?.is_empty())
     }
 
@@ -137,7 +156,9 @@ impl Kubectl {
 
     /// One value of a Secret.
     pub fn secret_value(&self, name: &str, key: &str) -> Result<String> {
-        self.run(&format!("get secret/{name} -o go-template={{{{(index\t.data\t\"{key}\")|base64decode}}}}"))
+        let secret = self.get(&format!("secret/{name}"))?;
+        let value = secret["data"][key].as_str().with_context(|| format!("Secret {name} has no key {key}"))?;
+        Ok(String::from_utf8(BASE64_STANDARD.decode(value)?)?)
     }
 
     /// Waits until an object passes a test, and returns it.

@@ -6,13 +6,18 @@ mod installation;
 mod kubectl;
 mod process;
 mod proxy;
+mod reader;
+mod smtp;
 pub mod tools;
 mod web;
 
 use std::{
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU16, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -21,10 +26,11 @@ use anyhow::{Context, Result};
 pub use control_plane::ControlPlane;
 pub use installation::{Installation, NAMESPACE, Replica, helm, render_chart, render_hooks};
 use jiff::{SignedDuration, Timestamp};
-use kaniward_certs::{Authority, Purpose};
+use kaniward_certs::{Authority, Identity, Purpose, tls};
 pub use kubectl::{Kubectl, Reply};
 pub use process::{Process, Scratch, http_get};
 pub use proxy::{Fault, Proxy};
+pub use smtp::Mailbox;
 pub use web::{LOGO, serve_logos};
 
 /// Generous, since it only decides how long a failing test takes.
@@ -77,6 +83,15 @@ pub struct TestCertificate {
 }
 
 impl TestCertificate {
+    /// What a TLS server needs in order to present it.
+    fn server_config(&self) -> Result<Arc<rustls::ServerConfig>> {
+        let resolver = Arc::new(tls::Resolver::default());
+        resolver.set(&Identity::from_pem(self.certificate.as_bytes(), self.key.as_bytes())?);
+        let mut config = tls::server(resolver)?;
+        config.alpn_protocols.clear();
+        Ok(Arc::new(config))
+    }
+
     /// A certificate for `host`, valid for a month.
     pub fn new(host: &str) -> Result<Self> {
         let (now, lifetime) = (Timestamp::now(), SignedDuration::from_hours(30 * 24));

@@ -8,10 +8,6 @@ use std::{
 };
 
 use anyhow::Result;
-use kaniward_certs::{
-    Identity,
-    tls::{self, Resolver},
-};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::TestCertificate;
@@ -23,11 +19,8 @@ pub const LOGO: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1" heig
 ///
 /// `/to/URL` redirects there, and the other paths are named for what they do.
 pub fn serve_logos(address: IpAddr, certificate: &TestCertificate) -> Result<u16> {
-    let resolver = Arc::new(Resolver::default());
-    resolver.set(&Identity::from_pem(certificate.certificate.as_bytes(), certificate.key.as_bytes())?);
-    let mut config = tls::server(resolver)?;
-    config.alpn_protocols.clear();
-    let (config, listener) = (Arc::new(config), TcpListener::bind((address, 0))?);
+    let config = certificate.server_config()?;
+    let listener = TcpListener::bind((address, 0))?;
     let port = listener.local_addr()?.port();
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {

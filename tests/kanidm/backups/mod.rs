@@ -1,5 +1,7 @@
 //! Backups and restores of real data, and what their tests share.
 
+pub mod ldif;
+pub mod on_loopback;
 mod provisioner;
 pub mod restoring;
 pub mod snapshots;
@@ -38,7 +40,7 @@ impl Site {
     }
 
     #[track_caller]
-    fn complete(&self, object: &Value) -> Value {
+    pub fn complete(&self, object: &Value) -> Value {
         self.kubectl.send("create", object).unwrap();
         self.await_end(object, "Completed")
     }

@@ -1,31 +1,24 @@
 //! Online backups, exports, and restores.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    process::{Command, Stdio},
-};
+use std::{fs, io::Read};
 
-use kaniward_harness::{Reply, Scratch, repository, until};
+use kaniward_harness::{Scratch, repository, until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{IDM, PODS, Site, adopting, merged, replicas},
-    identities::{applied, credentials::PASSWORD, ready},
+    cluster::{IDM, PODS, Site, adopting, merged, minor, replicas},
+    identities::{applied, credentials::PASSWORD, ownership::restored},
 };
 
 crate::tests![
     a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace,
     a_bad_file_fails_with_its_cause_and_touches_nothing,
     scheduled_backups_rotate_and_one_refills_a_cluster_that_lost_its_database,
-    a_restore_outlives_its_operator_and_one_that_is_stuck_is_withdrawn,
     a_kept_claim_does_not_undo_a_restore_even_under_a_new_kanidm,
+    a_restore_that_is_stuck_is_withdrawn,
+    ; alone: a_restore_outlives_its_operator,
 ];
-pub const LDIF_TESTS: &[(&str, fn())] =
-    &[("an_export_is_ldif_to_openldap_and_imports_again", an_export_is_ldif_to_openldap_and_imports_again)];
-/// OpenLDAP's `ldapmodify`.
-pub const LDAPMODIFY: &str = "KANIWARD_E2E_LDAPMODIFY";
 
 impl Site {
     fn assert_login(&self, pod: &str) {
@@ -51,18 +44,15 @@ impl Site {
     }
 }
 
-fn piped(command: &mut Command, input: &[u8]) -> Reply {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input).unwrap();
-    child.wait_with_output().unwrap().into()
-}
-
 fn on_claim(file: &str) -> Value {
     json!({"claim": {"name": "transfer", "fileName": file}})
 }
 
 fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace() {
-    let site = Site::running("restore", &replicas(2));
+    // With a collector, Kanidm's commands log nothing of what they do. Its variable has had two names.
+    let traced = ["KANIDM_OTEL_GRPC_URL", "KANIDM_OTEL_GRPC_ENDPOINT"]
+        .map(|name| json!({"name": name, "value": "127.0.0.1:4317"}));
+    let site = Site::running("restore", &merged(replicas(2), &json!({"spec": {"env": traced}})));
     site.kubectl.put_secret("ada", &json!({"password": PASSWORD})).unwrap();
     applied(&site.kubectl, &site.lenient_policy());
     applied(
@@ -75,7 +65,7 @@ fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace()
     let backup = site.complete(&Site::backup("nightly", &json!({})));
     let file = site.exported(&backup, "file");
     let facts = json!([backup["size"], backup["checksum"], backup["kanidmVersion"], backup["domainUuid"]]);
-    assert_eq!(facts, json!([file.len(), kaniward_certs::sha256(&file), "1.10", site.domain()]));
+    assert_eq!(facts, json!([file.len(), kaniward_certs::sha256(&file), minor().to_string(), site.domain()]));
     assert!(backup["entryCount"].as_u64() > Some(100));
 
     site.call(Method::DELETE, "/v1/person/witness", None);
@@ -86,6 +76,13 @@ fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace()
     let old = site.password("idm_admin").unwrap();
     site.recover_by_hand(PODS[0], "idm_admin");
     until("the repair", || Ok(site.password("idm_admin")? != old)).unwrap();
+
+    // As Velero brings back one that release 0.1 made.
+    let metadata = json!({"labels": {"velero.io/restore-name": "monday"}, "annotations": null});
+    let copy = merged(restored(site.kubectl.get("kanidmbackup/nightly").unwrap()), &json!({"metadata": metadata}));
+    site.run("delete kanidmbackup/nightly");
+    let found = site.complete(&copy);
+    assert_eq!([&found["file"], &found["checksum"]], [&backup["file"], &backup["checksum"]]);
 
     let restored = site.complete(&site.restore("rewind", &json!({"backup": {"name": "nightly"}})));
     for pod in &PODS[..2] {
@@ -118,6 +115,12 @@ fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace()
 
 fn a_bad_file_fails_with_its_cause_and_touches_nothing() {
     let site = Site::running("bad-files", &replicas(2));
+    let claim = &Site::manifest(&json!({}))["spec"]["storage"]["volumeClaimTemplate"];
+    let theirs = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "taken-backup"}});
+    site.kubectl.send("create", &merged(theirs, claim)).unwrap();
+    let message = site.fail(&Site::backup("taken", &json!({"timeoutSeconds": 1})));
+    assert!(message.contains("Claim taken-backup exists, and no backup made it"), "{message}");
+
     let file = site.exported(&site.complete(&Site::backup("good", &json!({}))), "file");
     let mut text = String::new();
     flate2::read::GzDecoder::new(&file[..]).read_to_string(&mut text).unwrap();
@@ -126,17 +129,12 @@ fn a_bad_file_fails_with_its_cause_and_touches_nothing() {
     twins["entries"].as_array_mut().unwrap().push(twin);
     site.claim_with(&[
         ("truncated.json.gz", &file[..file.len() / 2]),
-        ("older.json", text.replacen(r#""1.10""#, r#""1.9""#, 1).as_bytes()),
+        ("older.json", text.replacen(&format!(r#""{}""#, minor()), r#""1.9""#, 1).as_bytes()),
         ("foreign.json", text.replace("idm.example.com", "idm.example.org").as_bytes()),
         ("twins.json", twins.to_string().as_bytes()),
     ]);
     site.create_person(PODS[0], "later");
-    let starts = || {
-        PODS[..2]
-            .iter()
-            .map(|pod| site.run(&format!("logs {pod}")).matches("started the server").count())
-            .collect::<Vec<_>>()
-    };
+    let starts = || [PODS[0], PODS[1]].map(|pod| site.starts(pod));
     let before = starts();
 
     for (index, (source, cause)) in [
@@ -145,7 +143,7 @@ fn a_bad_file_fails_with_its_cause_and_touches_nothing() {
         (json!({"local": {"fileName": "absent.json.gz"}}), "does not exist in /data/backups"),
         (on_claim("older.json"), "Kanidm 1.9 made the backup"),
         (on_claim("foreign.json"), "has the domain idm.example.org"),
-        (on_claim("twins.json"), "`kanidmd database"),
+        (on_claim("twins.json"), "two of its entries have the UUID"),
     ]
     .into_iter()
     .enumerate()
@@ -158,11 +156,7 @@ fn a_bad_file_fails_with_its_cause_and_touches_nothing() {
 }
 
 fn scheduled_backups_rotate_and_one_refills_a_cluster_that_lost_its_database() {
-    let group = json!({"name": "main", "replicas": 1, "primaryNode": true});
-    let site = Site::running(
-        "scheduled",
-        &json!({"spec": {"replicaGroups": [group], "backup": {"schedule": "*/3 * * * * * *", "versions": 2}}}),
-    );
+    let site = Site::running("scheduled", &json!({"spec": {"backup": {"schedule": "*/3 * * * * * *", "versions": 2}}}));
     let volume = site.volume("kanidm-data-idm-main-0");
     let files = || {
         let names =
@@ -194,19 +188,26 @@ fn scheduled_backups_rotate_and_one_refills_a_cluster_that_lost_its_database() {
     let kept = files();
     site.release(PODS[0]);
     site.await_condition("Ready", "DataLost");
-    std::thread::sleep(std::time::Duration::from_secs(10));
+    // The agent examines an empty server by beginning a login. Two such rounds outlast the schedule's period.
+    let examinations = || site.requests().iter().filter(|request| *request == "POST /v1/auth").count();
+    let before = examinations();
+    until("two examinations", || Ok(examinations() >= before + 2)).unwrap();
     assert_eq!(files(), kept, "an empty server makes none");
     site.complete(&site.restore("refill", &json!({"local": {"fileName": kept.last()}})));
     site.assert_witness(PODS[0]);
 }
 
-fn a_restore_outlives_its_operator_and_one_that_is_stuck_is_withdrawn() {
-    let mut site = Site::running("resumed", &replicas(2));
+/// Two servers with the backup `good`, and the person `later` that it lacks. Returns the source for a restore too.
+fn backed_up(name: &str) -> (Site, Value) {
+    let site = Site::running(name, &replicas(2));
     site.complete(&Site::backup("good", &json!({})));
     site.create_person(PODS[0], "later");
     site.await_everywhere("later");
-    let source = json!({"backup": {"name": "good"}});
+    (site, json!({"backup": {"name": "good"}}))
+}
 
+fn a_restore_that_is_stuck_is_withdrawn() {
+    let (site, source) = backed_up("withdrawn");
     // The agent cannot make its folder where a file is in the way.
     let obstacle = site.volume("kanidm-data-idm-main-0").join("kaniward/restoring");
     fs::write(&obstacle, "").unwrap();
@@ -215,8 +216,10 @@ fn a_restore_outlives_its_operator_and_one_that_is_stuck_is_withdrawn() {
     site.await_ready();
     site.await_everywhere("later");
     assert!(!site.events("NodeRefreshed").contains("before a restore") && site.events("VolumeTrusted").is_empty());
-    fs::remove_file(obstacle).unwrap();
+}
 
+fn a_restore_outlives_its_operator() {
+    let (mut site, source) = backed_up("resumed");
     site.alone(|site, operator| {
         let restore = site.restore("crashing", &source);
         site.kubectl.send("create", &restore).unwrap();
@@ -247,53 +250,4 @@ fn a_kept_claim_does_not_undo_a_restore_even_under_a_new_kanidm() {
     assert!(site.events("NodeRefreshed").contains("from before a restore"));
     site.assert_replicates("after");
     site.await_everywhere("witness");
-}
-
-fn an_export_is_ldif_to_openldap_and_imports_again() {
-    let site = Site::running("ldif", &json!({}));
-    let attributes = json!({
-        "displayname": format!("Zoë {}", "Long ".repeat(20).trim()),
-        "mail": ["z@example.com", "a@example.com"],
-        "accountExpire": "2040-01-01T00:00:00Z",
-    });
-    let person = site.person(
-        "zoe",
-        &json!({"personAttributes": attributes, "posixAttributes": {"gidnumber": 70_000, "loginshell": "/bin/sh"}}),
-    );
-    for object in [
-        &person,
-        &site.group("team", &json!({"members": ["witness", "zoe"]})),
-        &site.robot("robot", &json!({"generateCredentials": true})),
-    ] {
-        applied(&site.kubectl, object);
-    }
-    let ldif = site.exported(&site.complete(&Site::backup("archive", &json!({"format": "ldif"}))), "ldifFile");
-
-    // With -n it only parses, and connects to nothing.
-    let parsed = piped(Command::new(std::env::var_os(LDAPMODIFY).unwrap()).args(["-a", "-n", "-v"]), &ldif);
-    let entries: Vec<_> =
-        parsed.stdout.lines().filter_map(|line| line.strip_prefix("!adding new entry \"")?.split(',').next()).collect();
-    assert!(parsed.ok && entries == ["uid=robot", "uid=witness", "uid=zoe", "cn=team"], "{parsed:#?}");
-    assert!(!parsed.stdout.to_lowercase().contains("argon") && !parsed.stdout.contains("credential"));
-
-    let imported = piped(Command::new(env!("CARGO_BIN_EXE_kaniward")).args(["import", "-"]), &ldif);
-    assert!(imported.stderr.contains("uid=robot,ou=services,dc=idm,dc=example,dc=com: left out"), "{imported:#?}");
-    let other = site.neighbour("ldif-import");
-    other.apply(&json!({}));
-    other.kubectl.feed("apply -f -", &imported.stdout).unwrap();
-    ready(&other.kubectl, "kg/team");
-    ready(&other.kubectl, "person/zoe");
-    for (entry, attributes) in [
-        ("person/zoe", &["displayname", "mail", "gidnumber", "loginshell", "account_expire"][..]),
-        ("group/team", &["member"]),
-    ] {
-        let sorted = |site: &Site, attribute: &str| {
-            let mut values: Vec<String> = serde_json::from_value(site.entry(entry)[attribute].take()).unwrap();
-            values[usize::from(attribute == "mail")..].sort();
-            values
-        };
-        for attribute in attributes {
-            assert_eq!(sorted(&other, attribute), sorted(&site, attribute));
-        }
-    }
 }

@@ -59,9 +59,9 @@ fn a_cluster_rolls_back_to_its_latest_snapshot() {
     site.create_person(PODS[0], "intruder");
 
     // The rollback of the manual.
-    site.run("scale kanidm idm --replicas=0");
+    site.change(&json!({"replicas": 0}));
     site.run("delete pvc -l kanidm.kaniop.rs/cluster=idm");
-    site.run("scale kanidm idm --replicas=2");
+    site.change(&json!({"replicas": null}));
     site.await_ready();
     assert_eq!(site.sources(), latest, "only the first claim");
     for pod in &PODS[..2] {

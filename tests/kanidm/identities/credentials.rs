@@ -171,7 +171,8 @@ fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() 
     let ask = || drop(site.run("annotate kanidmsa/robot kaniop.rs/force-secret-rotation=now"));
     let rotated = site.after(SECRET, "token", ask);
     site.kubectl.send("apply", &robot(json!([blocked]))).unwrap();
-    std::thread::sleep(crate::cluster::RESYNC);
+    site.kubectl.await_condition("kanidmsa/robot", "Ready", "SecretNotOurs").unwrap();
+    site.await_resyncs(1);
     assert_eq!(site.secret(SECRET, "token"), rotated);
     assert_only(&rotated);
     applied(&site.kubectl, &robot(json!([read])));

@@ -5,7 +5,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{applied, held, open_site, ready, target};
-use crate::cluster::{RESYNC, Site, merged};
+use crate::cluster::{Site, merged};
 
 crate::tests![
     kaniops_samples_converge_in_the_worst_order_and_then_nothing_is_written,
@@ -73,7 +73,7 @@ fn kaniops_samples_converge_in_the_worst_order_and_then_nothing_is_written() {
             .map(|site| site.run("get kaniop,secrets,events -o jsonpath={.items[*].metadata.resourceVersion}"))
     };
     let (before, seen) = (versions(), site.requests().len());
-    std::thread::sleep(RESYNC * 5 / 2);
+    site.await_resyncs(2);
     let mut requests = site.requests().split_off(seen);
     assert!(requests.iter().any(|request| request == "POST /v1/raw/search"), "{requests:?}");
     requests.retain(|request| !request.starts_with("GET") && request != "POST /v1/raw/search");
@@ -163,7 +163,7 @@ fn a_refusal_is_shown_in_kanidms_words_and_delays_nobody() {
     let creates = || site.requests().iter().filter(|request| *request == "POST /v1/raw/create").count();
     let before = creates();
     assert!(before < 25, "{before} requests for 32 persons");
-    std::thread::sleep(RESYNC * 3);
+    site.await_resyncs(4);
     assert!(creates() - before <= 2, "a refusal is not repeated at every resync");
     applied(&site.kubectl, &with_mail("second", "other@example.com"));
 }

@@ -2,11 +2,13 @@
 
 pub mod credentials;
 pub mod entries;
-pub mod extras;
+pub mod logos;
+pub mod mail;
 pub mod ownership;
+pub mod policies;
 
 use anyhow::ensure;
-use kaniward_harness::{Kubectl, eventually};
+use kaniward_harness::{Kubectl, eventually, until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -85,11 +87,35 @@ impl Site {
         eventually(&format!("{attribute} of {path}"), attempt).unwrap();
     }
 
-    /// The method and path of each request that the server has logged.
+    /// Waits until this many more passes over the Kanidm have begun and ended.
+    pub fn await_passes(&self, count: usize) {
+        self.await_requests("GET /v1/self", count + 1);
+    }
+
+    /// Waits until this many more resyncs of its identities have begun and ended.
+    pub fn await_resyncs(&self, count: usize) {
+        self.await_requests("GET /v1/oauth2/kaniward-record-key/_basic_secret", count + 1);
+    }
+
+    fn await_requests(&self, start: &str, count: usize) {
+        let seen = || self.requests().iter().filter(|request| request.starts_with(start)).count();
+        let before = seen();
+        until(&format!("{count} times {start}"), || {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            Ok(seen() >= before + count)
+        })
+        .unwrap();
+    }
+
+    /// The method and path of each request that the first server has logged.
     pub fn requests(&self) -> Vec<String> {
+        self.requests_to(PODS[0])
+    }
+
+    pub fn requests_to(&self, pod: &str) -> Vec<String> {
         let field = |line: &str, name: &str| Some(line.split_once(name)?.1.split([' ', '|']).next()?.to_owned());
         let request = |line: &str| Some(format!("{} {}", field(line, "method: ")?, field(line, "uri: ")?));
-        self.run(&format!("logs {}", PODS[0])).lines().filter_map(request).collect()
+        self.run(&format!("logs {pod}")).lines().filter_map(request).collect()
     }
 }
 

@@ -15,9 +15,9 @@ crate::tests![
     a_late_return_waits_for_a_decision,
     only_what_was_created_is_deleted_unless_the_policy_says_otherwise,
     a_tenant_keeps_its_own_entries_through_a_restore_and_gets_no_others,
-    of_two_that_race_for_a_name_the_older_wins,
-    deleting_a_crd_erases_nothing,
     a_retained_entry_keeps_its_record_and_tokens_through_an_outage,
+    ; alone: of_two_that_race_for_a_name_the_older_wins,
+    deleting_a_crd_erases_nothing,
 ];
 
 fn a_forced_replace_costs_nothing() {
@@ -109,7 +109,7 @@ fn only_what_was_created_is_deleted_unless_the_policy_says_otherwise() {
 }
 
 /// An object as Velero restores it.
-fn restored(object: Value) -> Value {
+pub fn restored(object: Value) -> Value {
     merged(
         object,
         &json!({"status": null, "metadata": {"uid": null, "resourceVersion": null, "creationTimestamp": null}}),

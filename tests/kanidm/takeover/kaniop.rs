@@ -3,7 +3,7 @@
 use kaniward_harness::{eventually, repository, until};
 use serde_json::{Value, json};
 
-use crate::cluster::{ADMIN_SECRET, IDM, PODS, Site, merged, replicas};
+use crate::cluster::{ADMIN_SECRET, IDM, IMAGE, PODS, Site, merged, replicas};
 
 /// Kaniop's field manager, which is ours too.
 pub const APPLY: &str = "apply --server-side --field-manager=kanidms.kaniop.rs";
@@ -45,7 +45,7 @@ impl Site {
         self.run(&format!("label namespace {} pod-security.kubernetes.io/enforce-", self.kubectl.namespace));
         let own = json!({
             "metadata": {"annotations": {"kaniop.rs/paused": "true"}},
-            "spec": {"securityContext": {}},
+            "spec": {"securityContext": {}, "image": *IMAGE},
             "status": null,
         });
         let kanidm = merged(merged(merged(sample("Kanidm"), &own), &replicas(count)), &json!({"spec": spec}));

@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{ADMIN_SECRET, IDM, PODS, RESYNC, Site, install, merged, replicas},
+    cluster::{ADMIN_SECRET, IDM, IMAGE, PODS, RESYNC, Site, install, merged, replicas},
     identities::{held, ready, target},
 };
 use kaniop::{APPLY, sample};
@@ -18,7 +18,7 @@ crate::tests![
     replication_goes_on_while_three_servers_are_replaced,
     an_empty_replica_is_filled,
     a_server_on_ephemeral_storage_is_managed_and_never_replaced,
-    one_helm_upgrade_moves_a_release_with_the_legacy_crd,
+    ; alone: one_helm_upgrade_moves_a_release_with_the_legacy_crd,
 ];
 
 impl Site {
@@ -102,8 +102,8 @@ fn one_server_keeps_its_data_passwords_secrets_and_version() {
     assert_eq!(everything(), before);
     set_password(&password);
 
-    assert!(site.await_takeover().contains("kanidm/server:latest is held at kanidm/server:1.10.5"));
-    assert_eq!(site.run("get pod idm-main-0 -o jsonpath={.spec.containers[0].image}"), "kanidm/server:1.10.5");
+    assert!(site.await_takeover().contains(&format!("kanidm/server:latest is held at {}", *IMAGE)));
+    assert_eq!(site.run("get pod idm-main-0 -o jsonpath={.spec.containers[0].image}"), *IMAGE);
     assert_eq!(
         (site.uids("pvc/kanidm-data-idm-main-0 service/idm"), site.password("admin").unwrap()),
         (kept, password)
@@ -177,13 +177,13 @@ fn an_empty_replica_is_filled() {
 fn a_server_on_ephemeral_storage_is_managed_and_never_replaced() {
     let site = Site::by_kaniop("inherited-ephemeral", 1, &json!({"storage": null}));
     let pod = site.pod_uid(PODS[0]);
-    site.change(&json!({"image": "absent.invalid/server:1.10.5", "imagePullPolicy": "Never"}));
+    site.change(&json!({"image": IMAGE.replace("kanidm/", "absent.invalid/"), "imagePullPolicy": "Never"}));
     site.hand_over();
     site.kubectl
         .await_that(IDM, |kanidm| kanidm["status"].to_string().contains("is not present with pull policy"))
         .unwrap();
     assert!(!site.kubectl.has("secret/idm-domain-pin").unwrap());
-    site.change(&json!({"image": sample("Kanidm")["spec"]["image"]}));
+    site.change(&json!({"image": *IMAGE}));
     site.await_condition("Progressing", "ChangeWaiting");
     site.await_ready();
     crate::identities::applied(&site.kubectl, &site.person("ada", &json!({})));

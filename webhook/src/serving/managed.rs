@@ -2,18 +2,14 @@
 
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
+use futures::Stream;
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_certs::{
     Certificate, Identity, Purpose,
     rotation::{Keyring, Schedule, Trust},
 };
-use kube::{
-    Api, Client,
-    api::PostParams,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Api, Client, api::PostParams, runtime::watcher};
 use tracing::info;
 
 use super::Error;
@@ -47,7 +43,7 @@ impl Managed {
 
     pub fn changes(&self) -> impl Stream<Item = ()> + use<> {
         let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        watcher(self.secrets.clone(), config).default_backoff().map(drop)
+        super::changes("Secret", self.secrets.clone(), config)
     }
 
     /// How long may pass between two passes.
@@ -58,6 +54,9 @@ impl Managed {
     /// Brings the Secret up to date, and returns the bundle to publish.
     pub async fn renew(&mut self, published: &[Certificate]) -> Result<String, Error> {
         let stored = self.secrets.get_opt(&self.name).await?;
+        if stored.as_ref().is_some_and(is_foreign) {
+            return Err(Error::SecretNotOurs(self.name.clone()));
+        }
         let value =
             |key| stored.as_ref().and_then(|secret| secret.data.as_ref()?.get(key)).map_or(&[][..], |value| &value.0);
         let before = Keyring::from_pem(value(AUTHORITIES_KEY), value(BUNDLE_KEY));
@@ -98,4 +97,10 @@ impl Managed {
         self.current = Some((signer.certificate.clone(), identity.leaf.clone()));
         Ok(Some(identity))
     }
+}
+
+/// Whether it holds something that we never write, and no CA of ours.
+fn is_foreign(secret: &Secret) -> bool {
+    let keys = || secret.data.iter().flat_map(|data| data.keys());
+    keys().all(|key| key != AUTHORITIES_KEY) && keys().any(|key| key != BUNDLE_KEY)
 }

@@ -7,9 +7,9 @@ mod managed;
 mod mounted;
 mod registration;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use kaniward_certs::{
     Certificate, Identity,
@@ -18,7 +18,11 @@ use kaniward_certs::{
 };
 use kaniward_metrics::METRICS;
 use kaniward_server::Health;
-use kube::Client;
+use kube::{
+    Api, Client, Resource,
+    runtime::{WatchStreamExt, watcher},
+};
+use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time::timeout};
 use tracing::{info, warn};
 
@@ -57,6 +61,20 @@ enum Error {
     Certificates(#[from] kaniward_certs::Error),
     #[error("cannot read {0}: {1}")]
     ReadFile(PathBuf, std::io::Error),
+    #[error("Secret {0} exists and is not Kaniward's. Remove it, or install under another name")]
+    SecretNotOurs(String),
+}
+
+/// An item for each change of the watched objects, and for each failure to watch them.
+fn changes<K>(kind: &'static str, api: Api<K>, config: watcher::Config) -> impl Stream<Item = ()> + use<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher(api, config).default_backoff().map(move |event| {
+        if let Err(error) = event {
+            kaniward_metrics::watch_failed(kind, &error);
+        }
+    })
 }
 
 /// What this replica presents, and what the API server trusts.

@@ -7,7 +7,7 @@ use kaniward_certs::Certificate;
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, PatchParams},
-    runtime::{WatchStreamExt, watcher},
+    runtime::watcher,
 };
 use serde_json::{Value, json};
 use tracing::info;
@@ -45,8 +45,10 @@ impl Registration {
 
     pub fn changes(&self) -> impl Stream<Item = ()> + Unpin + use<> {
         let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        stream::select_all(
-            self.apis.clone().map(|api| watcher(api, config.clone()).default_backoff().map(drop).boxed()),
+        let [validating, mutating] = self.apis.clone();
+        stream::select(
+            super::changes("ValidatingWebhookConfiguration", validating, config.clone()).boxed(),
+            super::changes("MutatingWebhookConfiguration", mutating, config).boxed(),
         )
     }
 

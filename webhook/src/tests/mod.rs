@@ -203,6 +203,20 @@ async fn a_replace_keeps_what_was_filled_in_and_our_bookkeeping() {
 }
 
 #[tokio::test]
+async fn a_kanidm_that_was_stored_without_an_image_keeps_the_version_that_it_runs() {
+    let stored = json!({"spec": {"image": null}, "status": {"version": {"imageTag": "1.10.5"}}});
+    let replace = review("replace-mutate", &json!({"oldObject": stored}));
+    assert_eq!(mutated(&replace).await["spec"]["image"], "kanidm/server:1.10.5");
+}
+
+#[tokio::test]
+async fn the_origin_of_a_domain_that_could_never_start_follows_its_correction() {
+    let stored = json!({"spec": {"domain": "10-0-0-1.example.com", "origin": "https://10-0-0-1.example.com"}});
+    let replace = review("replace-mutate", &json!({"oldObject": stored}));
+    assert_eq!(mutated(&replace).await["spec"]["origin"], "https://idm.example.com");
+}
+
+#[tokio::test]
 async fn a_kanidm_that_ran_as_root_is_not_given_a_user() {
     let replace = review("replace-mutate", &json!({"oldObject": {"spec": {"securityContext": null}}}));
     assert_eq!(mutated(&replace).await["spec"].get("securityContext"), None);

@@ -21,6 +21,10 @@ pub(super) fn check(check: &mut Checker, spec: &GroupSpec) {
 fn check_policy(check: &mut Checker, policy: &AccountPolicy) {
     let at = |name: &str| format!("spec.accountPolicy.{name}");
     check.range(&at("authSessionExpiry"), policy.auth_session_expiry, UINT);
+    if policy.auth_session_expiry == Some(0) {
+        let problem = "with 0, every session of its members would expire as it begins";
+        check.invalid(&at("authSessionExpiry"), problem, "Use a number of seconds, or omit it");
+    }
     check.range(&at("privilegeExpiry"), policy.privilege_expiry, 0..=3600);
     check.range(&at("passwordMinimumLength"), policy.password_minimum_length, UINT);
     check.range(&at("limitSearchMaxResults"), policy.limit_search_max_results, UINT);

@@ -65,6 +65,8 @@ struct State {
     /// The name of each entry in the recycle bin, by UUID. It is read only when needed.
     bin: Option<Arc<HashMap<String, String>>>,
     failure: Option<(Instant, Setback)>,
+    /// Why the copy lacks what only `idm_admin` sees, until a full read has that again.
+    lost_view: Option<String>,
     audits_done: usize,
     /// How many entries have a credential to compare.
     auditable: usize,
@@ -156,6 +158,17 @@ impl Directory {
         };
         let message = format!("Only its manager can set its validity and credentials, and {reason}");
         Err(Hold::new("NotEntryManager", message))
+    }
+
+    /// Whether the copy of an entry lacks its validity, whatever Kanidm holds.
+    pub fn hides_validity(&self, entry: &Entry) -> bool {
+        entry.has("class", "service_account") && self.manager_of(entry).is_err()
+    }
+
+    /// Checks that the copy of a service account is as whole as it can be. A password that is hidden would be replaced.
+    pub fn check_managers_view(&self) -> Result<(), Setback> {
+        let lost = locked(&self.state).lost_view.clone();
+        lost.map_or(Ok(()), |why| Err(Setback::Passing(format!("Cannot read service accounts as idm_admin: {why}"))))
     }
 
     pub async fn send(&self, caller: &Caller, request: &Request) -> Result<(), Setback> {

@@ -29,6 +29,8 @@ const CLASSES: [&str; 4] = ["person", "group", "oauth2_resource_server", "servic
 const IDS_PER_SEARCH: usize = 28;
 /// Beyond this, one search for everything is cheaper.
 const MAX_IDS: usize = 20 * IDS_PER_SEARCH;
+/// A session gets at most 1,024 results, unless an account policy says otherwise.
+const MAX_ACCOUNTS_AT_ONCE: usize = 1000;
 /// How long a failed read is repeated to everyone, so that a dead server cannot tie up every visit.
 const REST: Duration = Duration::from_secs(2);
 
@@ -58,8 +60,10 @@ impl Directory {
         if ids.len() > MAX_IDS || !locked(&self.state).is_current {
             self.read_all().await?;
         } else if !ids.is_empty() {
-            let found = self.with_managers_view(search_ids(&self.link.operator, &ids).await?).await?;
+            let mut found = search_ids(&self.link.operator, &ids).await?;
+            let view = self.add_managers_view(&mut found, false).await;
             let mut state = locked(&self.state);
+            state.lost_view = view.err().map(|error| error.to_string()).or(state.lost_view.take());
             let had = ids.iter().filter_map(|id| Some(state.snapshot.get(id)?.uuid().to_owned())).collect::<Vec<_>>();
             let news = state.snapshot.update(&ids, found);
             if had.iter().any(|uuid| state.snapshot.get(uuid).is_none()) {
@@ -79,9 +83,11 @@ impl Directory {
         let seal = Seal(self.read_key().await?);
         // An API token has no limit on the number of results.
         let filter = json!({"or": CLASSES.map(|class| json!({"eq": ["class", class]}))});
-        let found = self.with_managers_view(search(&self.link.operator, filter).await?).await?;
+        let mut found = search(&self.link.operator, filter).await?;
+        let view = self.add_managers_view(&mut found, true).await;
 
         let mut state = locked(&self.state);
+        state.lost_view = view.err().map(|error| error.to_string());
         let has_secret =
             |entry: &&Entry| entry.has("class", "oauth2_resource_server_basic") || self.is_users_account(entry);
         state.auditable = found.iter().filter(has_secret).filter(|entry| entry.name() != RECORD_KEY).count();
@@ -103,28 +109,33 @@ impl Directory {
     }
 
     /// Adds what only `idm_admin` can see of the service accounts that it manages.
-    async fn with_managers_view(&self, mut found: Vec<Entry>) -> Result<Vec<Entry>, Error> {
+    ///
+    /// An account policy can break its session. The group that would undo that must be read all the same.
+    async fn add_managers_view(&self, found: &mut Vec<Entry>, is_whole_directory: bool) -> Result<(), Error> {
         let mut accounts: Vec<_> =
             found.iter().filter(|entry| self.is_users_account(entry)).map(|entry| entry.uuid().to_owned()).collect();
         let Some(session) = self.link.idm_admin.as_ref().filter(|_| !accounts.is_empty()) else {
-            return Ok(found);
+            return Ok(());
         };
         // Only it can see which groups it is in, and so what it manages.
         accounts.push(IDM_ADMIN.to_owned());
-        // A session gets at most 1,024 results.
-        let seen = if (IDS_PER_SEARCH..1000).contains(&accounts.len()) {
-            search(session, json!({"eq": ["class", "service_account"]})).await?
-        } else {
-            search_ids(session, &accounts).await?
+        let total = found.iter().filter(|entry| entry.has("class", "service_account")).count();
+        let mut all_at_once = None;
+        if is_whole_directory && accounts.len() > IDS_PER_SEARCH && total < MAX_ACCOUNTS_AT_ONCE {
+            all_at_once = within_limit(search(session, json!({"eq": ["class", "service_account"]})).await)?;
+        }
+        let seen = match all_at_once {
+            Some(seen) => seen,
+            None => search_ids(session, &accounts).await?,
         };
         let mut seen: HashMap<_, _> = seen.into_iter().map(|entry| (entry.uuid().to_owned(), entry)).collect();
-        for entry in &mut found {
+        for entry in found.iter_mut() {
             if let Some(view) = seen.remove(entry.uuid()) {
                 entry.absorb(view);
             }
         }
         found.extend(seen.into_values().filter(|entry| entry.name() == IDM_ADMIN));
-        Ok(found)
+        Ok(())
     }
 
     async fn read_bin(&self) -> Result<HashMap<String, String>, Error> {
@@ -163,14 +174,31 @@ async fn search(caller: &Caller, filter: Value) -> Result<Vec<Entry>, Error> {
     Ok(caller.server.search(&caller.token, filter).await?)
 }
 
+/// Nothing if the search would have more results than an account policy allows.
+fn within_limit(outcome: Result<Vec<Entry>, Error>) -> Result<Option<Vec<Entry>>, Error> {
+    match outcome {
+        Err(Error::Kanidm(kaniward_client::Error::Status { body, .. })) if body.contains("resourcelimit") => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 async fn search_ids(caller: &Caller, ids: &[String]) -> Result<Vec<Entry>, Error> {
     let mut found = HashMap::new();
-    for ids in ids.chunks(IDS_PER_SEARCH) {
+    let mut size = IDS_PER_SEARCH;
+    let mut left = ids;
+    while !left.is_empty() {
+        let (part, rest) = left.split_at(size.min(left.len()));
         let terms: Vec<_> =
-            ids.iter().map(|id| json!({"eq": [if is_uuid(id) { "uuid" } else { "name" }, id]})).collect();
-        found.extend(
-            search(caller, json!({"or": terms})).await?.into_iter().map(|entry| (entry.uuid().to_owned(), entry)),
-        );
+            part.iter().map(|id| json!({"eq": [if is_uuid(id) { "uuid" } else { "name" }, id]})).collect();
+        let outcome = search(caller, json!({"or": terms})).await;
+        let entries = if part.len() > 1 { within_limit(outcome)? } else { Some(outcome?) };
+        match entries {
+            Some(entries) => {
+                found.extend(entries.into_iter().map(|entry| (entry.uuid().to_owned(), entry)));
+                left = rest;
+            }
+            None => size = part.len() / 2,
+        }
     }
     Ok(found.into_values().filter(|entry| CLASSES.iter().any(|class| entry.has("class", class))).collect())
 }

@@ -39,6 +39,11 @@ pub(super) async fn advance(operation: &mut Operation<'_>) -> Result<Verdict, Er
     }
 }
 
+/// The claim of a backup that names none.
+pub(super) fn own_claim(backup: &str) -> String {
+    format!("{backup}-backup")
+}
+
 /// Chooses the server and the file.
 async fn prepare(
     operation: &mut Operation<'_>,
@@ -51,7 +56,7 @@ async fn prepare(
     if spec.volume_snapshot_class_name.is_some() && node.claim.is_none() {
         return Ok(Verdict::Failed("Ephemeral storage has no snapshots. Remove volumeSnapshotClassName".to_owned()));
     }
-    let (name, own) = (operation.name(), format!("{}-backup", operation.name()));
+    let own = own_claim(&operation.name());
     match (&spec.claim_name, spec.volume_claim_spec.clone().or_else(|| like_own(pass))) {
         (Some(claim), _) if !operation.has_claim(claim).await? => {
             return Ok(Verdict::At(Phase::Pending, format!("Waiting for claim {claim} to exist")));
@@ -64,8 +69,8 @@ async fn prepare(
             ));
         }
     }
-    // With the time in it, no backup ever replaces another on the same claim.
-    let (stem, status) = (format!("{name}-{}", operation.now.strftime("%Y%m%dT%H%M%SZ")), &mut operation.status);
+    let stem = names::export_stem(&operation.name(), operation.now);
+    let status = &mut operation.status;
     (status.file, status.ldif_file) =
         (Some(format!("{stem}.json.gz")), (spec.format == Some(Format::Ldif)).then(|| format!("{stem}.ldif")));
     (status.claim_name, status.pod_name) = (Some(spec.claim_name.clone().unwrap_or(own)), Some(node.name.clone()));

@@ -4,6 +4,7 @@
 //! a deadline. An unfinished one is polled, since it waits for agents that no watch reports on.
 
 mod backup;
+mod copies;
 mod restore;
 mod workshop;
 
@@ -15,7 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kaniward_api::{
     Finding, Findings, Kanidm,
     annotations::{self, PAUSED},
-    backup::{KanidmBackup, KanidmRestore, OperationStatus, Phase},
+    backup::{KanidmBackup, KanidmRestore, OperationStatus, Phase, is_copy},
     decode,
     finding::quote,
 };
@@ -23,7 +24,12 @@ use kaniward_metrics::METRICS;
 use kube::{
     Api, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
-    runtime::{Controller, controller::Action, events::EventType, watcher},
+    runtime::{
+        Controller,
+        controller::{self, Action},
+        events::EventType,
+        watcher,
+    },
 };
 use serde_json::json;
 use tracing::{Instrument, debug_span, info, warn};
@@ -33,12 +39,15 @@ use crate::{Error, conditions::Conditions, kube_api::call};
 
 const POLL: Duration = Duration::from_secs(2);
 const DEFAULT_TIMEOUT: i64 = 900;
+const TARGET_PAUSED: &str = "Waiting for the annotation kaniop.rs/paused to be removed from the Kanidm";
 
 /// What a visit has found.
 enum Verdict {
     /// It is at this phase, for this reason.
     At(Phase, String),
     Failed(String),
+    /// Its Kanidm must not be changed. No deadline runs meanwhile.
+    Paused,
 }
 
 /// One backup or restore, during a visit.
@@ -76,11 +85,17 @@ pub async fn run(context: Arc<Context>) {
             }
         };
         let watch = Controller::new_with(api, watcher::Config::default(), resource.clone());
-        watch.run(visit, |_, never, _| match *never {}, context.clone()).count().await
+        let outcomes = watch.run(visit, |_, never, _| match *never {}, context.clone());
+        let note_failure = async |outcome| {
+            if let Err(controller::Error::QueueError(error)) = outcome {
+                kaniward_metrics::watch_failed(&resource.kind, &error);
+            }
+        };
+        outcomes.for_each(note_failure).await;
     };
     tokio::select! {
-        _ = run_kind("kanidm-backup", ApiResource::erase::<KanidmBackup>(&())) => {}
-        _ = run_kind("kanidm-restore", ApiResource::erase::<KanidmRestore>(&())) => {}
+        () = run_kind("kanidm-backup", ApiResource::erase::<KanidmBackup>(&())) => {}
+        () = run_kind("kanidm-restore", ApiResource::erase::<KanidmRestore>(&())) => {}
     }
 }
 
@@ -98,7 +113,7 @@ async fn visit(context: &Context, resource: ApiResource, seen: &DynamicObject) -
         return Ok(true);
     };
     // One whose status cannot be read may well have run.
-    let stored = match decode::<Option<OperationStatus>>(&object.data, "status") {
+    let mut stored = match decode::<Option<OperationStatus>>(&object.data, "status") {
         Ok(status) => status.unwrap_or_default(),
         Err(error) => {
             let note = format!("Nothing is done, since the status cannot be read: {}", Finding::from(error));
@@ -109,20 +124,27 @@ async fn visit(context: &Context, resource: ApiResource, seen: &DynamicObject) -
     };
 
     let mut operation = Operation { context, resource, object, status: stored.clone(), now: Timestamp::now() };
-    if stored.phase.is_final() || operation.object.metadata.deletion_timestamp.is_some() {
-        if operation.is_restore() {
-            Box::pin(restore::release(&operation)).await?;
+    let is_leaving = operation.object.metadata.deletion_timestamp.is_some();
+    let is_paused = annotations::is_true(&operation.object.metadata, PAUSED);
+    if !is_leaving && !is_paused {
+        copies::note_run(&mut operation).await?;
+    }
+    if stored.phase.is_final() || is_leaving {
+        if operation.is_restore() && !Box::pin(restore::release(&operation)).await? {
+            return Ok(false);
         }
         if stored.phase == Phase::Completed && stored.phase_since.is_some() {
             operation.remove_job().await?;
         }
         return Ok(true);
     }
-    if annotations::is_true(&operation.object.metadata, PAUSED) {
+    if is_paused {
         return Ok(true);
     }
 
-    let outcome = if operation.is_restore() {
+    let outcome = if is_copy(&operation.object.metadata) {
+        Box::pin(copies::settle(&mut operation)).await
+    } else if operation.is_restore() {
         Box::pin(restore::advance(&mut operation)).await
     } else {
         Box::pin(backup::advance(&mut operation)).await
@@ -131,9 +153,16 @@ async fn visit(context: &Context, resource: ApiResource, seen: &DynamicObject) -
         Ok(Verdict::Failed(cause)) => (Phase::Failed, cause),
         // Going back would start a deadline over.
         Ok(Verdict::At(phase, message)) => (phase.max(stored.phase), message),
+        Ok(Verdict::Paused) => {
+            return operation.report(&stored, stored.phase, TARGET_PAUSED.to_owned()).await.map(|()| false);
+        }
         Err(Error::NotLeader) => return Ok(false),
         Err(error) => (stored.phase, error.to_string()),
     };
+    if stored.message == TARGET_PAUSED {
+        stored.phase_since = Some(Time(operation.now));
+        operation.status.phase_since.clone_from(&stored.phase_since);
+    }
     let (phase, message) = operation.against_deadline(phase, message);
     operation.report(&stored, phase, message).await.map(|()| false)
 }
@@ -168,7 +197,7 @@ impl<'a> Operation<'a> {
         };
         let mut kanidm = reconcile::typed(&object)
             .map_err(|finding| Error::Precondition(format!("Kanidm {}: {finding}", quote(name))))?;
-        let pin = super::pin::StoredPin::fetch(&self.pass(&kanidm)).await?.pin;
+        let pin = super::pin::StoredPin::fetch(&self.context.pass(&kanidm)).await?.pin;
         kanidm = takeover::in_force(&kanidm, pin.history.takeover.as_ref());
         // The spec may name an upgrade that has yet to be cleared.
         if let Some(image) =
@@ -179,19 +208,11 @@ impl<'a> Operation<'a> {
         Ok(Some((kanidm, object)))
     }
 
-    fn pass<'k>(&self, kanidm: &'k Kanidm) -> Pass<'k>
-    where
-        'a: 'k,
-    {
-        let Context { kube, settings, hub, .. } = self.context;
-        Pass { kube, settings, hub, kanidm, namespace: kanidm.metadata.namespace.as_deref().unwrap_or_default() }
-    }
-
     async fn target<'k>(&self, kanidm: &'k Kanidm) -> Result<Target<'k>, Error>
     where
         'a: 'k,
     {
-        let pass = self.pass(kanidm);
+        let pass = self.context.pass(kanidm);
         let observed = Box::pin(Observed::read(&pass, self.now)).await?;
         Ok(Target { world: survey::world(&pass, &observed, self.now)?, pass, observed })
     }
@@ -229,7 +250,7 @@ impl<'a> Operation<'a> {
         let (kube, patch) =
             (&self.context.kube, json!({"metadata": {"uid": self.object.uid()}, "status": self.status}));
         kube.merge_status(&self.api(), &self.name(), &patch).await?;
-        if phase.is_final() {
+        if phase.is_final() && !is_copy(&self.object.metadata) {
             let outcomes =
                 if self.is_restore() { &METRICS.kanidm_restore_outcomes } else { &METRICS.kanidm_backup_outcomes };
             outcomes.count(&[("result", if phase == Phase::Completed { "success" } else { "failure" })], true);
@@ -239,6 +260,10 @@ impl<'a> Operation<'a> {
                 (if phase == Phase::Failed { EventType::Warning } else { EventType::Normal }, &self.status.message);
             info!(?phase, "{message}");
             kube.event(&self.object.object_ref(&self.resource), type_, &reason, message).await;
+        }
+        for warning in self.status.warnings.iter().flatten().filter(|_| stored.warnings.is_none()) {
+            kube.event(&self.object.object_ref(&self.resource), EventType::Warning, "DanglingReferences", warning)
+                .await;
         }
         Ok(())
     }

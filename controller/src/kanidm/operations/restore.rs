@@ -3,7 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{
-    Finding, Kanidm, KanidmStatus,
+    Finding, Kanidm, KanidmStatus, annotations,
     backup::{Contents, KanidmBackup, OperationStatus, Phase, RESTORE_FINALIZER, RestoreSpec, ToSnapshot},
     decode,
     finding::quote,
@@ -49,6 +49,9 @@ pub(super) async fn advance(operation: &mut Operation<'_>) -> Result<Verdict, Er
     let Some((kanidm, object)) = operation.kanidm().await? else {
         return failed(format!("Kanidm {} does not exist", quote(&spec.target_ref.name)));
     };
+    if is_paused(&kanidm) {
+        return Ok(Verdict::Paused);
+    }
     let is_early = matches!(phase, Phase::Pending | Phase::Validating);
     let objection = check_restore_target(&spec, &json!(object)).into_iter().next();
     if let Some(finding) = objection.filter(|_| is_early || kanidm.uid().as_ref() != Some(&spec.target_ref.uid)) {
@@ -70,6 +73,10 @@ pub(super) async fn advance(operation: &mut Operation<'_>) -> Result<Verdict, Er
             Ok(verdict)
         }
     }
+}
+
+fn is_paused(kanidm: &Kanidm) -> bool {
+    annotations::is_true(&kanidm.metadata, annotations::PAUSED)
 }
 
 /// Finds the file, and chooses the server. That need not be Ready, but every agent must be able to hear of the restore.
@@ -285,24 +292,29 @@ async fn make_snapshot(
 }
 
 /// Lets a restore go that has ended or is being deleted. If no server was restored yet, all return to their data.
-pub(super) async fn release(operation: &Operation<'_>) -> Result<(), Error> {
+///
+/// Returns whether it has gone, which a pause can keep it from.
+pub(super) async fn release(operation: &Operation<'_>) -> Result<bool, Error> {
     if !operation.object.finalizers().iter().any(|finalizer| finalizer == RESTORE_FINALIZER) {
-        return Ok(());
+        return Ok(true);
     }
     if operation.status.database_mutation_started == Some(true)
         && let Some((kanidm, _)) = operation.kanidm().await?
     {
-        let pass = operation.pass(&kanidm);
+        let pass = operation.context.pass(&kanidm);
         let mut stored = StoredPin::fetch(&pass).await?;
         let mut pin = stored.pin.clone();
         if let Some(restore) =
             pin.history.restore.as_mut().filter(|_| stored.pin.history.epoch == Some(epoch(operation)))
         {
+            if is_paused(&kanidm) {
+                return Ok(false);
+            }
             restore.withdrawn = true;
             stored.write(&pass, pin).await?;
         }
     }
-    set_finalizer(operation, false).await
+    set_finalizer(operation, false).await.map(|()| true)
 }
 
 async fn set_finalizer(operation: &Operation<'_>, is_set: bool) -> Result<(), Error> {

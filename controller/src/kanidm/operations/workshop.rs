@@ -5,7 +5,7 @@ use kaniward_api::{
     backup::Phase,
     kanidm::{ClaimTemplate, address},
     layout::{AGENT_CA_FILE, AGENT_PORT, ARCHIVE_DIR, DATA_DIR, INBOX_DIR, OPERATOR_IDENTITY_FILE, SCRATCH_DIR},
-    task::{Destination, Origin, Task},
+    task::{Destination, Origin, Task, TaskResult},
 };
 
 use kube::{Resource, api::DynamicObject};
@@ -70,7 +70,10 @@ impl Operation<'_> {
         let api = pass.kube.api::<PersistentVolumeClaim>(pass.namespace);
         match call(api.get_opt(name)).await? {
             Some(found) if is_owned => self.check_own("Claim", &found),
-            Some(_) => Ok(()),
+            Some(found) if kaniward_api::annotations::get(&found.metadata, MADE_BY).is_some() => Ok(()),
+            Some(_) => Err(Error::Precondition(format!(
+                "Claim {name} exists, and no backup made it. To write to it all the same, name it in claimName"
+            ))),
             None => {
                 let claim = serde_json::from_value(json!({"metadata": self.metadata(name, is_owned), "spec": spec}))?;
                 pass.kube.put(&api, &claim, Mode::Real).await.map(drop)
@@ -116,12 +119,13 @@ impl Operation<'_> {
         // An earlier resource of this name may have left one that has yet to be collected.
         let name = format!("{}-{:.6}", self.name(), self.object.metadata.uid.as_deref().unwrap_or_default());
         self.status.verify_job_name = Some(name.clone());
-        let state = if let Some(state) = jobs::state(pass, &name).await? {
+        let state = if let Some(state) = jobs::state(pass, &name, &self.object.metadata).await? {
             state
         } else {
             let claim = |name: &str, read_only: bool| json!({"persistentVolumeClaim": {"claimName": name, "readOnly": read_only}});
             let mut mounts = vec![Mount(SCRATCH_DIR, json!({"emptyDir": {}}))];
-            mounts.extend(archive.map(|name| Mount(ARCHIVE_DIR, claim(name, matches!(task.from, Origin::File(_))))));
+            let only_reads = !matches!(task.to, Destination::File(..));
+            mounts.extend(archive.map(|name| Mount(ARCHIVE_DIR, claim(name, only_reads))));
             mounts.extend(data.map(|name| Mount(DATA_DIR, claim(name, false))));
             if matches!(task.from, Origin::Server(_) | Origin::Kept(..)) || matches!(task.to, Destination::Server(_)) {
                 let items = [AGENT_CA_FILE, OPERATOR_IDENTITY_FILE].map(|key| json!({"key": key, "path": key}));
@@ -138,7 +142,10 @@ impl Operation<'_> {
             State::Running(cause) => Some(Verdict::At(self.status.phase, cause)),
             State::Failed(cause) => Some(Verdict::Failed(cause)),
             State::Succeeded(result) => {
-                self.status.contents = serde_json::from_str(&result)?;
+                let TaskResult { contents, file, warnings } = serde_json::from_str(&result)?;
+                self.status.contents = contents;
+                self.status.file = file.or(self.status.file.take());
+                self.status.warnings = Some(warnings).filter(|warnings| !warnings.is_empty());
                 None
             }
         })
@@ -147,7 +154,7 @@ impl Operation<'_> {
     /// Its pod would keep the claims from being deleted. That of a Job that failed stays, for its log.
     pub(super) async fn remove_job(&self) -> Result<(), Error> {
         match &self.status.verify_job_name {
-            Some(name) => jobs::remove(&self.context.kube, self.namespace(), name).await,
+            Some(name) => jobs::remove(&self.context.kube, name, &self.object.metadata).await,
             None => Ok(()),
         }
     }

@@ -1,10 +1,12 @@
 //! Deciding what to do: plain functions of the spec, what was observed, and the time.
 
 pub mod domain;
+pub mod references;
 pub mod refresh;
 pub mod restore;
 pub mod rollout;
 pub mod roster;
+pub mod routing;
 pub mod scale;
 #[cfg(test)]
 mod simulation;
@@ -32,6 +34,13 @@ pub struct Plan {
 }
 
 pub fn decide(world: &World) -> Plan {
+    let mut plan = decide_for_servers(world);
+    // Clients move first.
+    plan.steps.splice(..0, routing::decide(world, &plan.steps));
+    plan
+}
+
+fn decide_for_servers(world: &World) -> Plan {
     if let Some(Decision { steps, hold }) = restore::decide(world) {
         return Plan { steps, domain: hold, ..Plan::default() };
     }
@@ -44,6 +53,9 @@ pub fn decide(world: &World) -> Plan {
         let is_free = |step: &Step| refresh.steps.iter().all(|other| other.action.node() != step.action.node());
         steps.extend(scale.steps.into_iter().chain(rollout.steps.into_iter().filter(is_free)));
         steps.extend(refresh.steps);
+    }
+    if steps.is_empty() {
+        steps.extend(references::decide(world));
     }
     Plan { steps, domain: domain.hold, refresh: refresh.hold, rollout: rollout.hold, scale: scale.hold }
 }
@@ -67,7 +79,8 @@ pub enum Action {
     Order { node: String, order: Order },
     /// Delete a pod, so that its StatefulSet makes an up-to-date one.
     Replace { node: String },
-
+    /// Make the Service select this node's pod alone.
+    Activate { node: String },
     /// Note on a node's claim which domain loses nothing with it, or remove that note.
     Mark { node: String, released: Option<String> },
     /// Delete the claim of a node that has left.
@@ -85,8 +98,18 @@ impl Action {
             Self::Found { node }
             | Self::Order { node, .. }
             | Self::Replace { node }
+            | Self::Activate { node }
             | Self::Mark { node, .. }
             | Self::DeleteClaim { node } => Some(node),
+        }
+    }
+
+    /// The node whose server this stops, if only for a moment.
+    pub fn stops(&self) -> Option<&str> {
+        match self {
+            Self::Order { order: Order::CheckReferences { .. }, .. } => None,
+            Self::Order { node, .. } | Self::Replace { node } => Some(node),
+            _ => None,
         }
     }
 

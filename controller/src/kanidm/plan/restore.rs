@@ -53,6 +53,11 @@ pub fn decide(world: &World) -> Option<Decision> {
     match (&unquiet(world)[..], &node.report, node.setback()) {
         (awaited @ [_, ..], ..) => wait(format!("waiting for {} to stop serving", listed(awaited.iter().copied()))),
         (_, Err(why), _) => wait(why.clone()),
+        // That agent would insist on `database verify`. The file waits on the volume meanwhile.
+        _ if node.has_first_agent() => {
+            let note = format!("Replacing {}, whose agent is too old to restore every backup", node.name);
+            Some(Action::Replace { node: node.name.clone() }.because(RESTORING, note).into())
+        }
         (_, _, Some(setback)) => wait(setback.to_owned()),
         _ => {
             let order = Order::Restore { epoch: epoch.clone(), checksum: restore.checksum.clone() };

@@ -20,8 +20,10 @@ pub fn decide(world: &World) -> Decision {
         .filter_map(|node| replacement(world, node).or_else(|| renewal(world, node)).or_else(|| restart(node)))
         .collect();
 
-    // The preferred writer goes last, so that writes move only once.
-    let serving = || world.nodes.iter().rev().filter(|node| node.is_ready());
+    // The preferred writer and then the active server go last, so that writes and clients move only once.
+    let mut in_turn: Vec<_> = world.nodes.iter().rev().filter(|node| node.is_ready()).collect();
+    in_turn.sort_by_key(|node| world.is_active(node));
+    let serving = || in_turn.iter().copied();
     let mut next = None;
     if steps.is_empty() && world.wanted().all(Node::is_available) {
         next = serving().find_map(|node| replacement(world, node));
@@ -112,7 +114,7 @@ fn renewal(world: &World, node: &Node) -> Option<Step> {
 fn restart(node: &Node) -> Option<Step> {
     // A server that is starting may be migrating its database.
     (node.runs_old_config() && has_arrived(node) && node.database().is_some()).then(|| {
-        let note = format!("Restarting {} in place with its new configuration", node.name);
+        let note = format!("Restarting {} in place with its new configuration or TLS certificate", node.name);
         Action::order(node, Order::Restart { config: node.config.clone() }).because("ServerRestarted", note)
     })
 }

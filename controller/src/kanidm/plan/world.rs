@@ -1,7 +1,10 @@
 //! Everything that a decision may depend on.
 
 use jiff::{SignedDuration, Timestamp};
-use kaniward_api::{kanidm::Role, version::Minor};
+use kaniward_api::{
+    kanidm::Role,
+    version::{Minor, RELOAD_NEEDS_DNS_SINCE},
+};
 use kaniward_client::{
     agent::{Database, Report},
     roster::{BackupPlan, Link, Roster},
@@ -26,6 +29,10 @@ pub struct World {
     pub upstream: Option<String>,
     /// The scheduled backups.
     pub backup: Option<BackupPlan>,
+    /// Whether the Service is to select a single server.
+    pub has_active_routing: bool,
+    /// The one that it selects now.
+    pub active: Option<String>,
     /// Whether `whenScaled` is `Delete`.
     pub deletes_claims: bool,
     /// The value of `kaniop.rs/reinitialize`.
@@ -99,6 +106,12 @@ pub struct Pod {
     pub inherited: bool,
     /// Its server container has run at some time.
     pub started: bool,
+    /// It was made to take writes, and its labels say so.
+    pub labelled_writable: bool,
+    /// Its machine is cordoned, so a drain may follow.
+    pub cordoned: bool,
+    /// Its StatefulSet would now give it another agent.
+    pub other_agent_image: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -131,8 +144,17 @@ impl World {
         self.roster_digest = kaniward_certs::digest([roster::text(&self.roster)]);
         for node in &mut self.nodes {
             node.config = self.roster.config_digest(&node.name, &node.settings);
+            let pulls = self.roster.links(&node.name).iter().any(|link| link.pulls);
+            let reloads_unsafely = pulls && node.has_first_agent() && node.minor() >= Some(RELOAD_NEEDS_DNS_SINCE);
+            if let Some(pod) = &mut node.pod {
+                pod.outdated |= reloads_unsafely;
+            }
         }
         self
+    }
+
+    pub fn is_active(&self, node: &Node) -> bool {
+        self.active.as_ref() == Some(&node.name)
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = &Node> {
@@ -264,9 +286,16 @@ impl Node {
         self.pod.as_ref().is_some_and(|pod| pod.outdated && !pod.terminating)
     }
 
-    /// Whether its server runs another configuration than it should.
+    /// Whether its agent is of revision 0, and a new pod would have a newer one and the same volume.
+    pub fn has_first_agent(&self) -> bool {
+        let is_replaceable = |pod: &Pod| pod.other_agent_image && !(pod.ephemeral || pod.doomed || pod.inherited);
+        self.says(|report| report.revision == 0) && self.pod.as_ref().is_some_and(is_replaceable)
+    }
+
+    /// Whether its server runs another configuration or TLS certificate than it should, until it restarts.
     pub fn runs_old_config(&self) -> bool {
-        self.says(|report| report.running_config.as_ref().is_some_and(|running| *running != self.config))
+        let is_other = |running: &String| *running != self.config;
+        self.says(|report| report.stale_certificate || report.running_config.as_ref().is_some_and(is_other))
     }
 
     /// The certificate that its peers should know it by. While it is silent, that is the last one.

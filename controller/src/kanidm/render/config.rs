@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use kaniward_api::{
     KanidmSpec,
-    kanidm::{IpFamily, Role, address},
+    kanidm::{IpFamily, ProxyProtocol, ProxyTrust, Role, address},
     layout::{HTTPS_PORT, LDAP_PORT, Paths, REPLICATION_PORT},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::without_nulls;
 use crate::Error;
@@ -24,6 +24,7 @@ pub fn server_config(spec: &KanidmSpec, role: Role, host: &str) -> Result<String
         IpFamily::Ipv4 => Ipv4Addr::UNSPECIFIED.into(),
         IpFamily::Ipv6 => Ipv6Addr::UNSPECIFIED.into(),
     };
+    let proxies = spec.trusted_proxies.clone().unwrap_or_default();
     let config = json!({
         "version": "2",
         "domain": spec.domain,
@@ -40,6 +41,8 @@ pub fn server_config(spec: &KanidmSpec, role: Role, host: &str) -> Result<String
         "adminbindpath": paths.socket(),
         "tls_chain": paths.served_chain(),
         "tls_key": paths.served_key(),
+        "http_client_address_info": proxies.https.as_ref().map(client_address_info),
+        "ldap_client_address_info": proxies.ldap.as_ref().map(client_address_info),
         "replication": {
             "origin": format!("repl://{}", address(host, REPLICATION_PORT.into())),
             "bindaddress": SocketAddr::new(any, REPLICATION_PORT),
@@ -48,4 +51,14 @@ pub fn server_config(spec: &KanidmSpec, role: Role, host: &str) -> Result<String
     });
     toml::to_string(&without_nulls(config))
         .map_err(|error| Error::Precondition(format!("cannot write server.toml: {error}")))
+}
+
+fn client_address_info(trust: &ProxyTrust) -> Value {
+    let key = match trust.protocol {
+        ProxyProtocol::XForwardedFor => "x-forward-for",
+        ProxyProtocol::ProxyV1 => "proxy-v1",
+        ProxyProtocol::ProxyV2 => "proxy-v2",
+    };
+    // Kanidm refuses a range whose host bits are set.
+    json!({key: trust.networks().map(|network| network.trunc().to_string()).collect::<Vec<_>>()})
 }

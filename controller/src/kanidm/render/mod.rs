@@ -8,7 +8,7 @@ mod pod;
 mod routing;
 mod stateful_set;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use k8s_openapi::ByteString;
 use kaniward_api::{
@@ -24,6 +24,7 @@ pub use job::{Mount, job_spec};
 pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
 pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH};
 
+use super::plan::routing::Endpoints;
 use crate::Settings;
 
 /// One object to apply. Its `apiVersion` is left to whoever knows what the cluster serves.
@@ -51,9 +52,15 @@ impl Child {
 /// Every child. What a pod mounts comes before the StatefulSets that would start it.
 ///
 /// `groups` are those that should run, and `files` is what their agents should find mounted.
-pub fn children(kanidm: &Kanidm, settings: &Settings, groups: &[ReplicaGroup], files: &Map) -> Vec<Child> {
+pub fn children(
+    kanidm: &Kanidm,
+    settings: &Settings,
+    groups: &[ReplicaGroup],
+    files: &Map,
+    endpoints: &Endpoints,
+) -> Vec<Child> {
     let mut children = vec![Child::new(kanidm, "ConfigMap", kanidm.names().server_config(), json!({"data": files}))];
-    children.extend(routing::services(kanidm));
+    children.extend(routing::services(kanidm, endpoints));
     children.extend(groups.iter().flat_map(|group| routing::pod_services(kanidm, group)));
     children.extend(groups.iter().map(|group| stateful_set::stateful_set(kanidm, settings, group)));
     children.extend((groups.iter().map(|group| group.replicas).sum::<i32>() > 1).then(|| disruption_budget(kanidm)));

@@ -2,26 +2,35 @@
 
 use kaniward_api::{
     Kanidm,
-    kanidm::{BackendTlsPolicy, Gateway, ReplicaGroup, expand_template},
+    kanidm::{BackendTlsPolicy, Gateway, ReplicaGroup, Routing, expand_template},
     layout::{HTTPS_PORT, LDAP_PORT, REPLICATION_PORT},
-    names::{Map, REPLICA_LABEL},
+    names::{GROUP_LABEL, Map, POD_NAME_LABEL, REPLICA_LABEL, WRITABLE_LABEL},
 };
 use serde_json::{Value, json};
 
-use super::Child;
+use super::{Child, Endpoints};
 
-pub fn services(kanidm: &Kanidm) -> [Child; 2] {
+pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
     let (names, spec) = (kanidm.names(), &kanidm.spec);
     let options = spec.service.clone().unwrap_or_default();
     // By number, so that renaming a port cannot cut off pods that have yet to be replaced.
     let port = |name: &str, port| json!({"name": name, "port": port, "targetPort": port, "protocol": "TCP"});
+    let narrower = match endpoints {
+        Endpoints::All => None,
+        Endpoints::Writable => Some((WRITABLE_LABEL, "true")),
+        Endpoints::Group(group) => Some((GROUP_LABEL, group.as_str())),
+        Endpoints::Pod(pod) => Some((POD_NAME_LABEL, pod.as_str())),
+    };
+    let mut selector = names.labels();
+    selector.extend(narrower.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    // The steps of a login must reach one server. AWS's load balancers refuse affinity where it is not needed.
+    let affinity = if spec.routing() == Routing::Active { "None" } else { "ClientIP" };
     let clients = json!({
         "metadata": {"labels": options.additional_labels, "annotations": options.annotations},
         "spec": {
             "type": options.type_,
-            "selector": names.labels(),
-            // The steps of a login must reach one server.
-            "sessionAffinity": "ClientIP",
+            "selector": selector,
+            "sessionAffinity": affinity,
             "ports": [port(spec.port_name(), HTTPS_PORT), spec.ldap_port_name.as_ref().map(|name| port(name, LDAP_PORT))],
         },
     });

@@ -1,6 +1,6 @@
 //! The StatefulSet of a replica group. It creates pods and claims, and never deletes either unasked.
 
-use kaniward_api::{Kanidm, kanidm::ReplicaGroup, layout};
+use kaniward_api::{Kanidm, kanidm::ReplicaGroup, layout, names::WRITABLE_LABEL};
 use kaniward_certs::digest;
 use serde_json::{Value, json};
 
@@ -31,6 +31,9 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
     annotations.insert(CLAIM_TEMPLATE_HASH.to_owned(), hash(json!(claims)));
     annotations.insert(GROUP_SPEC.to_owned(), without_nulls(json!(group)).to_string());
 
+    let mut pod_labels = labels.clone();
+    pod_labels.extend((!group.is_read_only()).then(|| (WRITABLE_LABEL.to_owned(), true.to_string())));
+
     let object = json!({
         "metadata": {"labels": labels, "annotations": annotations},
         "spec": {
@@ -45,7 +48,7 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
             "volumeClaimTemplates": claims,
             "template": {
                 "metadata": {
-                    "labels": labels,
+                    "labels": pod_labels,
                     "annotations": {
                         POD_HASH: hash(pod_spec(kanidm, group, AGENT_REVISION, None)),
                         "kubectl.kubernetes.io/default-container": layout::SERVER_CONTAINER,

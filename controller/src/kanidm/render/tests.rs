@@ -1,4 +1,4 @@
-use kaniward_api::layout::BIN_DIR;
+use kaniward_api::{kanidm::Routing, layout::BIN_DIR};
 
 use super::*;
 
@@ -9,13 +9,14 @@ fn sample(name: &str) -> Kanidm {
     kanidm
 }
 
-fn settings(agent_image: &str) -> Settings {
+pub fn settings(agent_image: &str) -> Settings {
     Settings {
         namespace: String::new(),
         owes_crds: false,
         agent_image: agent_image.to_owned(),
         agent_image_pull_policy: None,
         cluster_domain: "cluster.local".to_owned(),
+        kanidm_resync: std::time::Duration::ZERO,
         identity_resync: std::time::Duration::ZERO,
         revive_window: std::time::Duration::ZERO,
         images: crate::Images::new(&[], false).unwrap(),
@@ -23,7 +24,11 @@ fn settings(agent_image: &str) -> Settings {
 }
 
 fn rendered(kanidm: &Kanidm, kinds: &[&str]) -> Vec<Value> {
-    let all = children(kanidm, &settings("kaniward:1"), &kanidm.spec.replica_groups, &Map::new());
+    let endpoints = match kanidm.spec.routing() {
+        Routing::Active => Endpoints::Pod(kanidm.names().pod(&kanidm.spec.replica_groups[0].name, 0)),
+        Routing::Affinity => Endpoints::All,
+    };
+    let all = children(kanidm, &settings("kaniward:1"), &kanidm.spec.replica_groups, &Map::new(), &endpoints);
     all.into_iter().filter(|child| kinds.contains(&child.kind)).map(|child| child.object).collect()
 }
 

@@ -3,13 +3,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{Finding, Kanidm, annotations::REINITIALIZE, kanidm::Snapshots};
 
-use super::{Assessment, PROGRESSING, READY, REPLICA_FAILURE, why_unready};
+use super::{Assessment, DIRECTORY_SYNCED, PROGRESSING, READY, REPLICA_FAILURE, TLS_SECRET_READY, why_unready};
 use crate::conditions::Conditions;
 use crate::kanidm::{
     mail,
     observe::Observed,
     passwords,
-    plan::{Hold, Node, World, domain, rollout::CHANGE_WAITING},
+    plan::{Hold, Node, World, domain, references, rollout::CHANGE_WAITING},
     spec, takeover, tokens,
 };
 
@@ -49,6 +49,7 @@ impl Evidence<'_> {
         let mut causes = vec![
             found.freeze.clone(),
             self.rejected(),
+            self.observed.tokens.name_taken.clone(),
             found.seed.clone(),
             self.world.wanted().next().is_none().then(|| Hold::new("ScaledToZero", "The spec asks for no server")),
             self.observed.tls.fault.clone(),
@@ -102,8 +103,8 @@ impl Evidence<'_> {
 
         all.good("ChildrenApplied", self.rejected().as_ref().or(freeze), "Applied", "The API server took every child");
         all.good(
-            "TlsSecretReady",
-            self.observed.tls.fault.as_ref(),
+            TLS_SECRET_READY,
+            self.observed.tls.fault.as_ref().or(self.observed.tls.wrong_host(self.kanidm).as_ref()),
             "Usable",
             "The TLS Secret holds a certificate and its key",
         );
@@ -157,6 +158,9 @@ impl Evidence<'_> {
             let failed = Hold::joined("BackupFailed", self.world.serving().filter_map(failure));
             all.good("BackupsWorking", failed.or(none).as_ref(), "Scheduled", "The last scheduled backup did not fail");
         }
+        if let Some(check) = references::last_check(self.world) {
+            all.good("ReferencesIntact", references::hold(check).as_ref(), "Intact", "No entry names one that is gone");
+        }
         if spec.snapshots.as_ref().is_some_and(Snapshots::is_enabled) {
             all.good(
                 "SnapshotsWorking",
@@ -176,7 +180,9 @@ impl Evidence<'_> {
             "Tested",
             "Both passwords in the admin Secret log in",
         );
-        all.good("Managed", found.tokens.as_ref(), "ApiTokenValid", "Kaniward has an API token");
+        let no_token = self.observed.tokens.name_taken.as_ref().or(found.tokens.as_ref());
+        all.good("Managed", no_token, "ApiTokenValid", "Kaniward has an API token");
+        all.good(DIRECTORY_SYNCED, found.directory.as_ref(), "Synced", "Identities are compared with their entries");
         if let Some(standing) = takeover::standing(self.kanidm, self.world) {
             all.good("TakenOver", standing.as_ref().err(), "TakenOver", standing.as_deref().unwrap_or_default());
         }

@@ -37,6 +37,8 @@ use conditions::Evidence;
 
 const READY: &str = "Ready";
 const PROGRESSING: &str = "Progressing";
+pub const TLS_SECRET_READY: &str = "TlsSecretReady";
+pub const DIRECTORY_SYNCED: &str = "DirectorySynced";
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 /// What a pass has concluded.
@@ -55,6 +57,8 @@ pub struct Assessment {
     pub snapshots: Option<Hold>,
     pub appearance: Appearance,
     pub mail: Option<Hold>,
+    /// Why drift in the directory goes uncorrected.
+    pub directory: Option<Hold>,
     /// Steps that were tried in vain.
     pub failures: Vec<String>,
     pub acted: bool,
@@ -105,6 +109,8 @@ pub fn build(
         version: version(observed, &found.upgrade),
         last_backup_time: last_backup(world, stored),
         tls_certificate_expiry: observed.tls.leaf.as_ref().map(|leaf| Time(leaf.not_after)),
+        tls_certificate_hosts: observed.tls.leaf.as_ref().map(|leaf| leaf.hosts.clone()),
+        active_server: world.active.clone(),
         domain_appearance_image: found.appearance.image.clone(),
         mail_sender: mail::status(kanidm, observed),
     }

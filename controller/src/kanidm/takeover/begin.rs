@@ -93,7 +93,7 @@ async fn try_out(pass: &Pass<'_>, kanidm: &Kanidm) -> Result<(), Setback> {
     let mut spec = render::job_spec(kanidm, pass.settings, &["--version"], vec![]);
     (spec["ttlSecondsAfterFinished"], spec["activeDeadlineSeconds"]) = (60.into(), 600.into());
     let name = format!("{}-trial-{:.8}", kanidm.names().0, digest([spec.to_string()]));
-    let state = match jobs::state(pass, &name).await? {
+    let state = match jobs::state(pass, &name, &kanidm.metadata).await? {
         Some(state) => state,
         None => jobs::start(pass, &name, kanidm.controller_owner_ref(&()), spec).await?,
     };

@@ -12,7 +12,11 @@ use super::is_inherited;
 use crate::{
     Error,
     kanidm::{Pass, children::Ownership, observe::Observed, pods},
+    kube_api::call,
 };
+
+const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+const MANAGER: &str = "kaniward.kaniop.rs";
 
 /// The client Service, if it is as Kaniop makes it for replication.
 pub fn headless_service(pass: &Pass<'_>, observed: &Observed) -> Option<Service> {
@@ -36,10 +40,13 @@ pub async fn maintain(pass: &Pass<'_>, observed: &Observed) -> Result<(), Error>
         .map(|(name, address)| json!({"hostname": name, "addresses": [address], "conditions": {"ready": true}}))
         .collect();
     let name = format!("{}-takeover", service.name_any());
-    let labels = json!({
-        "kubernetes.io/service-name": service.name_any(),
-        "endpointslice.kubernetes.io/managed-by": "kaniward.kaniop.rs",
-    });
+    let api = pass.kube.api::<EndpointSlice>(pass.namespace);
+    let stored = call(api.get_metadata_opt(&name)).await?;
+    if stored.is_some_and(|slice| slice.labels().get(MANAGER_LABEL).is_none_or(|manager| manager != MANAGER)) {
+        let message = format!("EndpointSlice {name} exists and is not this Kanidm's. Remove or rename it");
+        return Err(Error::Precondition(message));
+    }
+    let labels = json!({"kubernetes.io/service-name": service.name_any(), MANAGER_LABEL: MANAGER});
     let slice = json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
@@ -48,7 +55,7 @@ pub async fn maintain(pass: &Pass<'_>, observed: &Observed) -> Result<(), Error>
         "endpoints": endpoints,
         "ports": [{"name": pass.kanidm.spec.port_name(), "port": HTTPS_PORT}],
     });
-    pass.kube.apply(&pass.kube.api::<EndpointSlice>(pass.namespace), &name, FIELD_MANAGER, &slice).await.map(drop)
+    pass.kube.apply(&api, &name, FIELD_MANAGER, &slice).await.map(drop)
 }
 
 /// A Service cannot be given an address later, so the next pass makes it anew. The slice goes with it.

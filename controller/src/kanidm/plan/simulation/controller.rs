@@ -96,6 +96,8 @@ impl Pass {
                 .flat_map(|group| (0..3).map(move |ordinal| node(cluster, group, ordinal)))
                 .collect(),
             deletes_claims: cluster.deletes_claims,
+            has_active_routing: true,
+            active: Some(cluster.active.clone()),
             reinitialize: cluster.reinitialize.clone(),
             chosen_domain: cluster.chosen_domain.clone(),
             refresh: cluster.refresh.clone(),
@@ -119,7 +121,9 @@ impl Pass {
         let is_well = |node: &Node| node.wanted && node.is_ready() && self.world.is_trusted(node);
         // A refresh that was asked for with no other node to copy from can only wait.
         let is_futile = self.world.nodes.len() == 1 && self.plan.refresh.is_some() && self.plan.rollout.is_none();
-        self.plan.steps.is_empty() && (self.holds().is_empty() || is_futile) && self.world.nodes.iter().all(is_well)
+        let is_routed = self.world.nodes.iter().any(|node| self.world.is_active(node) && !node.is_read_only());
+        let is_calm = self.plan.steps.is_empty() && (self.holds().is_empty() || is_futile);
+        is_calm && is_routed && self.world.nodes.iter().all(is_well)
     }
 
     /// Does what a person must, when status asks for it.
@@ -169,6 +173,12 @@ impl Pass {
             // A disk that dies just after a claim has gone loses as much as one that dies just before.
             let is_excused = is_deletion
                 && step.action.node().and_then(|node| cluster.disks.get(node)).is_some_and(|disk| !disk.is_redundant);
+            let could_serve = |node: &Node| {
+                let is_stopped = self.plan.steps.iter().any(|step| step.action.stops() == Some(&node.name));
+                node.wanted && node.is_ready() && node.report.is_ok() && !node.is_read_only() && !is_stopped
+            };
+            let stops_active = step.action.stops() == Some(&cluster.active);
+            assert!(!(stops_active && world.nodes.iter().any(could_serve)), "clients were not moved: {}", step.note);
             let before = writes(cluster);
             if self.take(cluster, &step.action).is_some() {
                 cluster.log(|| step.note.clone());
@@ -202,6 +212,7 @@ impl Pass {
                     .filter(|pod| Some(&pod.uid) == seen.and_then(|seen| seen.pod.as_ref()).map(|pod| &pod.uid))?;
                 cluster.pods.remove(node);
             }
+            Action::Activate { node } => cluster.active.clone_from(node),
             Action::Mark { node, released } => {
                 is_same_claim(cluster, node).filter(|same| *same)?;
                 cluster.disks.get_mut(node)?.released.clone_from(released);

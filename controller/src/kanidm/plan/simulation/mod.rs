@@ -100,9 +100,15 @@ fn no_history_costs_the_last_copy_and_every_one_converges() {
         }
     }
     // Histories in which nothing dangerous is ever done would pass too.
-    for reason in
-        ["NodeRefreshed", "VolumeTrusted", "ClaimDeleted", "DomainRetired", "CertificateRenewed", "PodReplaced"]
-    {
+    for reason in [
+        "NodeRefreshed",
+        "VolumeTrusted",
+        "ClaimDeleted",
+        "DomainRetired",
+        "CertificateRenewed",
+        "PodReplaced",
+        "ServerActivated",
+    ] {
         assert!(counts.get(reason) > Some(&20), "{reason} is rare: {counts:?}");
     }
 }

@@ -94,6 +94,8 @@ pub struct Cluster {
     // The spec.
     pub groups: Vec<Group>,
     pub deletes_claims: bool,
+    /// The pod that the Service selects.
+    pub active: String,
     pub template: u32,
     pub hosts: u32,
     pub refresh: Option<String>,

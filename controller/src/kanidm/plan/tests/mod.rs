@@ -1,10 +1,12 @@
 //! Each decision, on worlds built by hand.
 
+mod agents;
 mod domains;
 mod leaving;
 mod refreshes;
 mod restores;
 mod rollouts;
+mod routes;
 mod upgrades;
 
 use jiff::{SignedDuration, Timestamp};
