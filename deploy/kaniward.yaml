@@ -14,7 +14,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: kaniward/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -25,7 +25,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [kaniop.rs]
     resources: [kanidms, kanidmbackups, kanidmrestores, kanidmpersonaccounts, kanidmgroups, kanidmoauth2clients, kanidmserviceaccounts]
@@ -69,7 +69,11 @@ rules:
   # Keeps the names of Kaniop's pods resolving while they are replaced.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
+  # Moves clients off a server whose node is cordoned.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]
@@ -113,7 +117,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kaniward}
 subjects:
   - kind: ServiceAccount
@@ -129,7 +133,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: kaniward
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -149,7 +153,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: kaniward
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kaniward}
 subjects:
@@ -167,7 +171,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: kaniward
 spec:
   selector:
@@ -186,7 +190,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   namespace: kaniward
 spec:
   replicas: 2
@@ -200,7 +204,7 @@ spec:
         app.kubernetes.io/instance: kaniward
         app.kubernetes.io/managed-by: kubectl
         app.kubernetes.io/name: kaniward
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: kaniward
       # The variables of a Service could be mistaken for flags.
@@ -223,12 +227,12 @@ spec:
                     app.kubernetes.io/instance: "kaniward"
       containers:
         - name: kaniward
-          image: "kaniward:0.1.0"
+          image: "kaniward:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
             - --service-name=kaniward
-            - --agent-image=kaniward:0.1.0
+            - --agent-image=kaniward:0.2.0
             - --agent-image-pull-policy=IfNotPresent
             - --cluster-domain=cluster.local
             - --install-crds=true
@@ -283,7 +287,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 webhooks:
   - name: defaults.kaniward.kaniop.rs
     admissionReviewVersions: [v1]
@@ -318,7 +322,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 webhooks:
   - name: kanidms.kaniward.kaniop.rs
     admissionReviewVersions: [v1]
@@ -511,7 +515,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -558,7 +562,7 @@ metadata:
     app.kubernetes.io/instance: kaniward
     app.kubernetes.io/managed-by: kubectl
     app.kubernetes.io/name: kaniward
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     helm.sh/resource-policy: keep
 spec:

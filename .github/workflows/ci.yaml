@@ -68,4 +68,3 @@ jobs:
         run: KANIWARD_E2E_KUBECONFIG="$RUNNER_TEMP/kubeconfig" cargo test --locked --workspace --test kanidm e2e::single
         env:
           KANIWARD_E2E_IMAGE: kaniward:dev
-          RUST_TEST_THREADS: "4"

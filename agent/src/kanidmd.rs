@@ -16,6 +16,9 @@ const SERVER_ONLY_PREFIXES: [&str; 3] = ["KANIDM_", "OTEL_", "RUST_LOG"];
 /// Except for these, which say how to open the database.
 const DATABASE_VARIABLES: [&str; 3] = ["KANIDM_CONFIG", "KANIDM_DB_FS_TYPE", "KANIDM_DB_ARC_SIZE"];
 
+/// What a restore logs, before it claims success, if no server could start on the result.
+const CANNOT_START: &str = "Unable to setup query server";
+
 /// The server program, with one configuration file.
 pub struct Kanidmd<'a> {
     pub program: &'a Path,
@@ -87,8 +90,9 @@ impl<'a> Kanidmd<'a> {
         let path = self.config.with_file_name(if is_gzip(file) { "backup.json.gz" } else { "backup.json" });
         fs::write(&path, file).map_err(cannot("write", &path))?;
         let Output { status, stdout, stderr } = self.run(&["database", "restore", &path.to_string_lossy()]).await?;
-        let complaint = complaint(&[stdout, stderr].concat());
-        if !status.success() {
+        let log = [stdout, stderr].concat();
+        let complaint = complaint(&log);
+        if !status.success() || String::from_utf8_lossy(&log).contains(CANNOT_START) {
             return Err(format!("`kanidmd database restore` failed ({status}). {complaint}"));
         }
         let checked = self.back_up().await.and_then(|(read_back, _)| backup.check_read_back(&read_back));

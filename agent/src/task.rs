@@ -36,11 +36,14 @@ pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskR
             return Err(format!("{name} has the {what} {is}, not {should}"));
         }
     }
-    let is_trial = !matches!(task.to, Destination::Volume);
-    let data = if is_trial { paths.scratch.join("trial") } else { paths.data.clone() };
-    fs::create_dir_all(&data).map_err(cannot("create", &data))?;
-    Kanidmd::offline(program, &task.domain, &data, &paths.scratch)?.restore(&backup, &file).await?;
-    info!(entries = found.entry_count, "the backup restores");
+    // A file that is only looked for passed its trial when it was written, perhaps under another version.
+    if !matches!(task.to, Destination::Nowhere) {
+        let is_trial = !matches!(task.to, Destination::Volume);
+        let data = if is_trial { paths.scratch.join("trial") } else { paths.data.clone() };
+        fs::create_dir_all(&data).map_err(cannot("create", &data))?;
+        Kanidmd::offline(program, &task.domain, &data, &paths.scratch)?.restore(&backup, &file).await?;
+        info!(entries = found.entry_count, "the backup restores");
+    }
 
     let write = |name: &str, content: &[u8]| {
         let path = paths.archive.join(name);

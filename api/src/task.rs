@@ -59,6 +59,6 @@ pub enum Destination {
     Server(String),
     /// A database on the data volume.
     Volume,
-    /// Nowhere: it is only proven.
+    /// Nowhere: it is only read.
     Nowhere,
 }

@@ -107,6 +107,8 @@ pub struct Report {
     pub stale_certificate: bool,
     /// What the last backup of this database showed.
     pub references: Option<ReferenceCheck>,
+    /// When it was last told to check them, whatever came of that.
+    pub references_asked: Option<Timestamp>,
 }
 
 /// Whether any entry names one that is wholly gone.

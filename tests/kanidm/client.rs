@@ -49,6 +49,11 @@ impl Client {
         Ok(block_on(self.server.ping())?)
     }
 
+    /// An earlier session, if this server takes it.
+    pub fn resume(&self, token: SecretString) -> Result<Option<Session<'_>>> {
+        Ok(block_on(self.server.accepts(&token))?.then_some(Session { client: self, token }))
+    }
+
     pub fn login(&self, account: &str, password: &str) -> Result<Session<'_>> {
         // Any failed login, such as the operator's test of an old password, locks the account for a moment.
         let attempt = || match block_on(self.server.login(account, &password.into())) {

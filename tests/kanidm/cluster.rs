@@ -1,8 +1,9 @@
 //! A cluster with a node and the chart installed, and one Kanidm in it for each test.
 
 use std::{
+    collections::HashMap,
     net::{IpAddr, Ipv4Addr},
-    sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard},
+    sync::{LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard},
     time::Duration,
 };
 
@@ -11,9 +12,10 @@ use kaniward_api::{crd::RELEASE, kanidm::DEFAULT_IMAGE, version::Minor};
 use kaniward_harness::{
     Kubectl, NAMESPACE, Process, Scratch, TestCertificate, eventually, free_port, helm, repository, until,
 };
+use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use crate::client::Client;
+use crate::client::{Client, Session};
 
 /// The cluster. It is not `KUBECONFIG`, so that these tests never meet a real one by accident.
 pub const KUBECONFIG: &str = "KANIWARD_E2E_KUBECONFIG";
@@ -88,6 +90,8 @@ pub struct Site {
     pub kubectl: Kubectl,
     pub tls: TestCertificate,
     scratch: Scratch,
+    /// By pod and password.
+    sessions: Mutex<HashMap<(String, String), SecretString>>,
     turn: Option<RwLockReadGuard<'static, ()>>,
 }
 
@@ -118,6 +122,7 @@ impl Site {
             kubectl,
             tls: TestCertificate::new("idm.example.com").unwrap(),
             scratch: Scratch::new().unwrap(),
+            sessions: Mutex::default(),
             turn: None,
         };
         site.put_tls_secret();
@@ -186,11 +191,11 @@ impl Site {
     }
 
     pub fn domain(&self) -> String {
-        self.run("get kanidm idm -o jsonpath={.status.domainUuid}")
+        self.kubectl.text(IDM, "/status/domainUuid").unwrap()
     }
 
     pub fn pod_uid(&self, pod: &str) -> String {
-        self.run(&format!("get pod {pod} -o jsonpath={{.metadata.uid}}"))
+        self.kubectl.text(&format!("pod/{pod}"), "/metadata/uid").unwrap()
     }
 
     pub fn is_pod_ready(&self, pod: &str) -> bool {
@@ -232,23 +237,32 @@ impl Site {
         Client::new((Ipv4Addr::LOCALHOST, port).into(), &self.tls, Some(tunnel))
     }
 
+    /// Acts on a pod as an account in the admin Secret. A login is slow on purpose, so its session is kept.
+    pub fn as_admin<T>(&self, pod: &str, account: &str, act: impl FnOnce(&Session<'_>) -> Result<T>) -> Result<T> {
+        let client = self.client(pod)?;
+        let key = (pod.to_owned(), self.password(account)?);
+        let kept = self.sessions.lock().unwrap().get(&key).cloned();
+        let session = match kept.map(|token| client.resume(token)).transpose()?.flatten() {
+            Some(session) => session,
+            None => client.login(account, &key.1)?,
+        };
+        self.sessions.lock().unwrap().insert(key, session.token.clone());
+        act(&session)
+    }
+
     #[track_caller]
     pub fn create_person(&self, pod: &str, name: &str) {
-        self.client(pod)
-            .unwrap()
-            .login("idm_admin", &self.password("idm_admin").unwrap())
-            .unwrap()
-            .create_person(name)
-            .unwrap();
+        self.as_admin(pod, "idm_admin", |session| session.create_person(name)).unwrap();
     }
 
-    /// Logs in to a pod with the admin Secret, and looks for a person.
     pub fn has_person(&self, pod: &str, name: &str) -> Result<bool> {
-        self.client(pod)?.login("idm_admin", &self.password("idm_admin")?)?.has_person(name)
+        self.as_admin(pod, "idm_admin", |session| session.has_person(name))
     }
 
+    /// Checks that the admin Secret logs in to a pod, and that it has the witness.
     #[track_caller]
     pub fn assert_witness(&self, pod: &str) {
+        self.sessions.lock().unwrap().retain(|(known, _), _| known != pod);
         assert!(self.has_person(pod, "witness").unwrap(), "{pod} has lost the witness");
     }
 

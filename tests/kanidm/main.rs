@@ -47,6 +47,9 @@ pub struct Test {
     is_alone: bool,
 }
 
+/// The tests mostly wait, so more run at once than there are cores. This runner ignores `RUST_TEST_THREADS`.
+const THREADS: usize = 5;
+
 fn main() {
     let server = ("KANIDMD", "set KANIDMD to a Kanidm server binary");
     let cluster = (cluster::KUBECONFIG, "needs a cluster with a node; run tests/lab/e2e");
@@ -100,5 +103,7 @@ fn main() {
             Ok(Completion::Completed)
         })
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(THREADS);
+    libtest_mimic::run(&arguments, trials.collect()).exit();
 }

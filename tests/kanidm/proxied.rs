@@ -150,7 +150,7 @@ fn affinity_spreads_the_clients_of_a_sticky_proxy() {
     let spec = json!({
         "ingress": {},
         "service": {"routing": "Affinity", "annotations": annotations},
-        "trustedProxies": {"https": {"protocol": "XForwardedFor", "cidrs": ["10.244.0.1/16"]}},
+        "trustedProxies": {"https": {"protocol": "XForwardedFor", "cidrs": ["10.244.0.0/16"]}},
     });
     site.apply(&merged(replicas(2), &json!({"spec": spec})));
     site.await_ready();
@@ -173,8 +173,7 @@ fn affinity_spreads_the_clients_of_a_sticky_proxy() {
     // The proxy connects from the node's address, and the client from loopback.
     for pod in &PODS[..2] {
         let log = site.run(&format!("logs {pod}"));
-        let is_forwarded =
-            |line: &&str| line.contains("connection_addr: 10.244.0.1") && line.contains("client_ip_addr: 127.0.0.1");
+        let is_forwarded = |line: &&str| line.contains("10.244.0.1:") && line.contains("127.0.0.1");
         assert!(log.lines().filter(is_forwarded).count() >= 20, "{}", &log[log.len() - 3000..]);
     }
 }

@@ -163,7 +163,7 @@ fn a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none() {
 
         let complete = |object: Value| {
             site.kubectl.send("create", &object).unwrap();
-            let phase = || site.run(&format!("get {} -o jsonpath={{.status.phase}}", target(&object)));
+            let phase = || site.kubectl.text(&target(&object), "/status/phase").unwrap();
             outlast("its end", &|| ["Completed", "Failed"].contains(&phase().as_str()));
             site.await_end(&object, "Completed");
             assert!(kills.take() > 1);

@@ -30,6 +30,7 @@ pub struct Backups {
     retry: Backoff,
     /// What the last backup of any kind showed.
     pub references: Option<ReferenceCheck>,
+    pub references_asked: Option<Timestamp>,
 }
 
 impl Backups {

@@ -70,8 +70,7 @@ impl Supervisor {
                 outcome.objections = self.server()?.socket.upgrade_objections().await.map_err(failed)?;
             }
             Order::CheckReferences { domain_uuid } => {
-                // One that fails must not be repeated at every pass.
-                self.backups.references.get_or_insert_default().at = Timestamp::now();
+                self.backups.references_asked = Some(Timestamp::now());
                 self.export(&domain_uuid).await?;
             }
             Order::BackUp { file, .. } if !is_file_name(&file) => return Err(failed("that is not a file name")),

@@ -91,6 +91,7 @@ impl Supervisor {
             revision: REVISION,
             stale_certificate: process.is_some_and(|process| process.stale_certificate),
             references: self.backups.references.clone(),
+            references_asked: self.backups.references_asked,
         }
     }
 }

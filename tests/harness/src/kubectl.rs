@@ -140,6 +140,11 @@ impl Kubectl {
         Ok(Some(serde_json::from_str(&reply.stdout)?))
     }
 
+    /// The text at a JSON pointer in an object, which is empty if that is absent.
+    pub fn text(&self, target: &str, pointer: &str) -> Result<String> {
+        Ok(self.get(target)?.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned())
+    }
+
     /// Whether an object exists.
     pub fn has(&self, target: &str) -> Result<bool> {
         if reader::path(&self.namespace, target).is_some() {

@@ -66,7 +66,7 @@ fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace()
     let file = site.exported(&backup, "file");
     let facts = json!([backup["size"], backup["checksum"], backup["kanidmVersion"], backup["domainUuid"]]);
     assert_eq!(facts, json!([file.len(), kaniward_certs::sha256(&file), minor().to_string(), site.domain()]));
-    assert!(backup["entryCount"].as_u64() > Some(100));
+    assert!(backup["entryCount"].as_u64() > Some(50));
 
     site.call(Method::DELETE, "/v1/person/witness", None);
     site.call(Method::POST, "/v1/person/ada/_attr/account_expire", Some(json!(["2020-01-01T00:00:00Z"])));

@@ -63,8 +63,7 @@ impl Site {
     /// One call as an administrator, behind Kaniward's back.
     #[track_caller]
     pub fn call_as(&self, account: &str, method: Method, path: &str, body: Option<Value>) -> Value {
-        let client = self.client(PODS[0]).unwrap();
-        client.login(account, &self.password(account).unwrap()).unwrap().call(method, path, body).unwrap()
+        self.as_admin(PODS[0], account, |session| session.call(method, path, body)).unwrap()
     }
 
     #[track_caller]
@@ -127,7 +126,7 @@ pub fn target(object: &Value) -> String {
 #[track_caller]
 pub fn ready(kubectl: &Kubectl, target: &str) -> String {
     kubectl.await_condition(target, "Ready", "Ready").unwrap();
-    kubectl.run(&format!("get {target} -o jsonpath={{.status.uuid}}")).unwrap()
+    kubectl.text(target, "/status/uuid").unwrap()
 }
 
 /// Applies a resource, and returns its entry's UUID once it is Ready.

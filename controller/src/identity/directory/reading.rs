@@ -61,9 +61,9 @@ impl Directory {
             self.read_all().await?;
         } else if !ids.is_empty() {
             let mut found = search_ids(&self.link.operator, &ids).await?;
-            let view = self.add_managers_view(&mut found, false).await;
+            let refusal = lasting(self.add_managers_view(&mut found, false).await)?;
             let mut state = locked(&self.state);
-            state.lost_view = view.err().map(|error| error.to_string()).or(state.lost_view.take());
+            state.lost_view = refusal.or(state.lost_view.take());
             let had = ids.iter().filter_map(|id| Some(state.snapshot.get(id)?.uuid().to_owned())).collect::<Vec<_>>();
             let news = state.snapshot.update(&ids, found);
             if had.iter().any(|uuid| state.snapshot.get(uuid).is_none()) {
@@ -84,10 +84,10 @@ impl Directory {
         // An API token has no limit on the number of results.
         let filter = json!({"or": CLASSES.map(|class| json!({"eq": ["class", class]}))});
         let mut found = search(&self.link.operator, filter).await?;
-        let view = self.add_managers_view(&mut found, true).await;
+        let refusal = lasting(self.add_managers_view(&mut found, true).await)?;
 
         let mut state = locked(&self.state);
-        state.lost_view = view.err().map(|error| error.to_string());
+        state.lost_view = refusal;
         let has_secret =
             |entry: &&Entry| entry.has("class", "oauth2_resource_server_basic") || self.is_users_account(entry);
         state.auditable = found.iter().filter(has_secret).filter(|entry| entry.name() != RECORD_KEY).count();
@@ -172,6 +172,16 @@ impl Directory {
 
 async fn search(caller: &Caller, filter: Value) -> Result<Vec<Entry>, Error> {
     Ok(caller.server.search(&caller.token, filter).await?)
+}
+
+/// A refusal that another try with the same session would meet too. Any other failure is passed on.
+fn lasting(outcome: Result<(), Error>) -> Result<Option<String>, Error> {
+    match outcome {
+        Err(error @ Error::Kanidm(kaniward_client::Error::Status { status: 400..=403 | 500, .. })) => {
+            Ok(Some(error.to_string()))
+        }
+        other => other.map(|()| None),
+    }
 }
 
 /// Nothing if the search would have more results than an account policy allows.

@@ -26,10 +26,14 @@ pub fn decide(world: &World) -> Option<Step> {
         _ if has_failed_refresh => AFTER_FAILED_REFRESH,
         _ => return None,
     };
-    if last.is_some_and(|check| world.now.duration_since(check.at) < period) {
+    // One that has failed counts too, or it would be repeated at every pass.
+    let asked = world.serving().filter_map(|node| node.report.as_ref().ok()?.references_asked);
+    if asked.chain(last.map(|check| check.at)).any(|at| world.now.duration_since(at) < period) {
         return None;
     }
-    let node = world.serving().find(|node: &&Node| node.says(|report| report.revision > 0))?;
+    // A backup stalls writes, so it is made away from the clients and from ours if it can be.
+    let able = world.serving().filter(|node: &&Node| node.says(|report| report.revision > 0));
+    let node = able.max_by_key(|node| !world.is_active(node))?;
     let order = Order::CheckReferences { domain_uuid: world.pin.uuid.clone()? };
     let note = format!("Looked on {} for references to entries that are gone", node.name);
     Some(Action::order(node, order).because("ReferencesChecked", note))

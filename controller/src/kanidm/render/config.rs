@@ -59,6 +59,5 @@ fn client_address_info(trust: &ProxyTrust) -> Value {
         ProxyProtocol::ProxyV1 => "proxy-v1",
         ProxyProtocol::ProxyV2 => "proxy-v2",
     };
-    // Kanidm refuses a range whose host bits are set.
-    json!({key: trust.networks().map(|network| network.trunc().to_string()).collect::<Vec<_>>()})
+    json!({key: trust.networks().map(|network| network.to_string()).collect::<Vec<_>>()})
 }

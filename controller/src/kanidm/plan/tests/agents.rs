@@ -44,6 +44,8 @@ fn references_are_checked_after_a_failed_refresh_and_again_while_one_dangles() {
         (vec![checked(60, &[]), failed()], "ReferencesChecked a-0"),
         (vec![checked(9, &["ada"])], ""),
         (vec![checked(10, &["ada"])], "ReferencesChecked a-0"),
+        (vec![checked(10, &["ada"]), current("a-1")], "ReferencesChecked a-1"),
+        (vec![checked(10, &["ada"]).reporting(|report| report.references_asked = Some(Timestamp::UNIX_EPOCH))], ""),
     ];
     for (index, (nodes, expected)) in cases.into_iter().enumerate() {
         assert_eq!(steps(&world(Some("x"), nodes)), expected, "case {index}");
