@@ -21,7 +21,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
-  # Every suite that needs a server: the agent's, the end-to-end ones, and the upgrade from the last release.
+  # Every suite that needs a server: the agent's, the end-to-end ones, the soaks, and the upgrade from the last release.
   official-images:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
@@ -43,7 +43,9 @@ jobs:
           sudo apt-get install -y ldap-utils
           sudo modprobe br_netfilter
           sudo git config --system safe.directory "$PWD"
-      - run: sudo -E env "PATH=$PATH" tests/lab/e2e
+      - run: |
+          sudo -E env "PATH=$PATH" tests/lab/e2e
+          sudo -E env "PATH=$PATH" tests/lab/e2e soak::
         env:
           KANIDM_VERSION: ${{ matrix.version }}
           KANIDM_OLDER_VERSION: ${{ matrix.older }}

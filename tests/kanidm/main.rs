@@ -50,6 +50,16 @@ pub struct Test {
 /// The tests mostly wait, so more run at once than there are cores. This runner ignores `RUST_TEST_THREADS`.
 const THREADS: usize = 5;
 
+/// Those that wait out a fixed time, or repeat a fault many times. `tests/lab/e2e soak::` runs them.
+const SOAKS: [&str; 6] = [
+    "a_server_that_is_cut_off_leaves_the_service_until_it_has_caught_up",
+    "a_cluster_rolls_back_to_its_latest_snapshot",
+    "a_restore_that_is_stuck_is_withdrawn",
+    "a_restore_outlives_its_operator",
+    "an_unreachable_server_leaves_and_keeps_its_claim",
+    "a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none",
+];
+
 fn main() {
     let server = ("KANIDMD", "set KANIDMD to a Kanidm server binary");
     let cluster = (cluster::KUBECONFIG, "needs a cluster with a node; run tests/lab/e2e");
@@ -92,6 +102,7 @@ fn main() {
     // Each of these waits for all others to end, which is cheapest at the end.
     tests.sort_by_key(|(_, test, _)| test.is_alone);
     let trials = tests.into_iter().map(|(suite, test, (variable, reason))| {
+        let suite = if SOAKS.contains(&test.name) { &suite.replace("e2e::", "soak::") } else { *suite };
         let name = format!("{suite}::{}", test.name);
         Trial::ignorable_test(name.clone(), move || {
             if std::env::var_os(variable).is_none() {

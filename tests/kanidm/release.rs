@@ -124,7 +124,7 @@ fn without_credentials(secret: &Value) -> Value {
         let text = match key.as_str() {
             "domain-uuid" | "history.json" | "operator-account" | "tls.der.b64url" => continue,
             "heartbeat.json" => merged(json(), &json!({"token": "removed"})).to_string(),
-            "secrets.json" => Value::from_iter(json().as_array().unwrap().iter().map(without_credentials)).to_string(),
+            "secrets.json" => json().as_array().unwrap().iter().map(without_credentials).collect::<Value>().to_string(),
             _ => "removed".to_owned(),
         };
         *value = json!(BASE64_STANDARD.encode(text));

@@ -50,13 +50,17 @@ fn the_mail_sender_delivers_follows_its_login_and_goes_with_its_field() {
     for password in ["a\"b", "new"] {
         site.kubectl.put_secret("relay", &json!({"username": "idm", "password": password})).unwrap();
         let login = format!("AUTH PLAIN {}", BASE64_STANDARD.encode(format!("\0idm\0{password}")));
-        until("the sender to log in", || Ok(mailbox.transcript().contains(&login))).unwrap();
+        // It connects only when it has a message, and the one with the old login may still take some.
+        until("a message under this login", || {
+            site.call(Method::GET, "/scim/v1/Person/ada/_message/_send_test", None);
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            Ok(mailbox.transcript().split_once(&login).is_some_and(|(_, rest)| rest.contains("\r\n.\r\n")))
+        })
+        .unwrap();
         site.await_condition("MailSenderReady", "Running");
         tokens.push(token());
     }
     assert_eq!(tokens[0], tokens[1]);
-    site.call(Method::GET, "/scim/v1/Person/ada/_message/_send_test", None);
-    until("the message", || Ok(mailbox.transcript().contains("\r\n.\r\n"))).unwrap();
     let transcript = mailbox.transcript();
     assert!(transcript.contains("MAIL FROM:<idm@example.com>\r\nRCPT TO:<ada@example.com>"), "{transcript}");
 
