@@ -16,7 +16,7 @@ const SERVER_ONLY_PREFIXES: [&str; 3] = ["KANIDM_", "OTEL_", "RUST_LOG"];
 /// Except for these, which say how to open the database.
 const DATABASE_VARIABLES: [&str; 3] = ["KANIDM_CONFIG", "KANIDM_DB_FS_TYPE", "KANIDM_DB_ARC_SIZE"];
 
-/// What a restore logs, before it claims success, if no server could start on the result.
+/// What a restore or a reindex logs, before it claims success, if no server could start on the result.
 const CANNOT_START: &str = "Unable to setup query server";
 
 /// The server program, with one configuration file.
@@ -89,14 +89,24 @@ impl<'a> Kanidmd<'a> {
         }
         let path = self.config.with_file_name(if is_gzip(file) { "backup.json.gz" } else { "backup.json" });
         fs::write(&path, file).map_err(cannot("write", &path))?;
-        let Output { status, stdout, stderr } = self.run(&["database", "restore", &path.to_string_lossy()]).await?;
-        let log = [stdout, stderr].concat();
-        let complaint = complaint(&log);
-        if !status.success() || String::from_utf8_lossy(&log).contains(CANNOT_START) {
-            return Err(format!("`kanidmd database restore` failed ({status}). {complaint}"));
-        }
+        let complaint = self.rebuild(&["database", "restore", &path.to_string_lossy()]).await?;
         let checked = self.back_up().await.and_then(|(read_back, _)| backup.check_read_back(&read_back));
         checked.map_err(|why| format!("The restored database is not whole: {why}. {complaint}"))
+    }
+
+    /// Builds every index anew, after creating or migrating the database as a server would.
+    pub async fn reindex(&self) -> Result<(), String> {
+        self.rebuild(&["database", "reindex"]).await.map(drop)
+    }
+
+    /// Runs a command that ends by opening the database as a server does. Returns the first error that it got past.
+    async fn rebuild(&self, arguments: &[&str]) -> Result<String, String> {
+        let Output { status, stdout, stderr } = self.run(arguments).await?;
+        let log = [stdout, stderr].concat();
+        if !status.success() || String::from_utf8_lossy(&log).contains(CANNOT_START) {
+            return Err(format!("`kanidmd {}` failed ({status}). {}", arguments[..2].join(" "), complaint(&log)));
+        }
+        Ok(complaint(&log))
     }
 }
 

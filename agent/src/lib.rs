@@ -6,6 +6,7 @@
 
 mod config;
 mod inbox;
+mod indexes;
 mod kanidmd;
 mod process;
 mod provenance;

@@ -10,6 +10,8 @@ pub const SUPPORTED: RangeInclusive<Minor> = Minor(1, 9)..=Minor(1, 11);
 pub const MAIL_SENDER_SINCE: Minor = Minor(1, 10);
 /// The first version in which reloading the TLS certificate halts replication if a supplier's name does not resolve.
 pub const RELOAD_NEEDS_DNS_SINCE: Minor = Minor(1, 11);
+/// The first version that leaves indexes out of a database that it creates.
+pub const NEEDS_REINDEX_SINCE: Minor = Minor(1, 11);
 /// The first version whose mail sender takes its relay as a URL, rather than as a host.
 pub const RELAY_URL_SINCE: Minor = Minor(1, 11);
 /// The first version that takes `:`, `-` and `.` inside an OAuth2 scope.

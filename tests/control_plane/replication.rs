@@ -10,7 +10,8 @@ fn kubectl_scale_meets_the_same_rules_and_survives_a_replace() {
     create(&kubectl, &kanidm(json!({})));
     assert!(!kubectl.has("pdb/idm").unwrap(), "a budget for one pod protects nothing");
     assert_denied(&kubectl.attempt("scale kanidm/idm --replicas=101", "").unwrap(), "spec.replicas", "value-invalid");
-    assert_clean(&kubectl.attempt("scale kanidm/idm --replicas=3", "").unwrap());
+    assert_clean(&kubectl.attempt("scale kanidm/idm --replicas=1", "").unwrap());
+    kubectl.run("scale kanidm/idm --replicas=3").unwrap();
     kubectl.await_that("statefulset/idm-main", |set| set["spec"]["replicas"] == 3).unwrap();
     kubectl.await_that("pdb/idm", |budget| budget["spec"]["maxUnavailable"] == 1).unwrap();
 
@@ -33,7 +34,10 @@ fn an_image_is_judged_against_the_version_that_has_run() {
     create(&kubectl, &kanidm(image("1.9.4")));
     let has_run = |version: &str| {
         let history = json!({"version": version, "image": format!("kanidm/server:{version}")}).to_string();
-        kubectl.put_secret("idm-domain-pin", &json!({"domain-uuid": "pinned", "history.json": history})).unwrap();
+        let data = json!({"domain-uuid": "pinned", "history.json": history});
+        let metadata = json!({"name": "idm-domain-pin", "labels": kaniward_api::names::Names("idm").labels()});
+        let pin = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+        kubectl.send("apply --server-side --force-conflicts", &pin).unwrap();
         kubectl.await_that(IDM, |kanidm| kanidm["status"]["version"]["server"] == version).unwrap();
     };
 

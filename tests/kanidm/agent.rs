@@ -16,6 +16,7 @@ use crate::{
 crate::tests![
     a_node_is_ready_only_as_a_member_with_a_password,
     logins_tell_a_wrong_password_from_a_right_one,
+    a_new_database_has_its_indexes,
     only_this_kanidms_operator_is_heard,
     a_new_certificate_is_served_in_place_and_a_bad_one_is_not,
     orders_are_refused_unless_the_state_is_as_expected,
@@ -54,6 +55,17 @@ fn logins_tell_a_wrong_password_from_a_right_one() {
     assert!(matches!(login(&first), Login::Refused));
     eventually("the lock after a failure to pass", || client.login("idm_admin", &second).map(drop)).unwrap();
     assert!(!node.process.output().contains(&second), "passwords stay out of the log");
+}
+
+fn a_new_database_has_its_indexes() {
+    let node = Node::start();
+    let client = node.client();
+    let session = client.login("idm_admin", &node.recover()).unwrap();
+    let person = serde_json::json!({"attrs": {"name": ["ada"], "displayname": ["Ada"], "mail": ["ada@example.com"]}});
+    session.call(reqwest::Method::POST, "/v1/person", Some(person)).unwrap();
+    kaniward_harness::until("its log", || Ok(node.process.output().contains("uri: /v1/person"))).unwrap();
+    let log = node.process.output();
+    assert_eq!(log.lines().find(|line| line.contains("YOU MUST REINDEX")), None);
 }
 
 fn only_this_kanidms_operator_is_heard() {

@@ -25,6 +25,7 @@ use crate::{
     Settings,
     config::Mode,
     inbox::Inbox,
+    indexes,
     process::{Process, ServerTls, StartError},
     provenance::{Place, Provenance},
     readiness,
@@ -255,6 +256,7 @@ impl Supervisor {
                 volume::prepare_for(&version, self.provenance.record.empty, &self.settings.paths, Timestamp::now())
             };
             tokio::task::block_in_place(prepare).map_err(StartError::PrepareVolume)?;
+            indexes::ensure(&self.settings, &config.known()?.domain, &version).await;
             Process::start(&self.settings, config, mode, tls, version)
         };
         match start.await {
