@@ -129,8 +129,8 @@ impl Kubectl {
 
     /// The same, or nothing if it does not exist.
     pub fn get_opt(&self, target: &str) -> Result<Option<Value>> {
-        if let Some(path) = reader::path(&self.namespace, target) {
-            return reader::get(&self.kubeconfig, &path);
+        if let Some(found) = self.read_directly(target) {
+            return Ok(found);
         }
         let reply = self.attempt(&format!("get {target} -o json"), "")?;
         if !reply.ok && reply.stderr.contains("(NotFound)") {
@@ -140,6 +140,12 @@ impl Kubectl {
         Ok(Some(serde_json::from_str(&reply.stdout)?))
     }
 
+    /// Nothing if it takes kubectl, as for a person under the legacy CRD.
+    #[expect(clippy::option_option, reason = "whether it could be read, and whether it exists")]
+    fn read_directly(&self, target: &str) -> Option<Option<Value>> {
+        reader::get(&self.kubeconfig, &reader::path(&self.namespace, target)?).ok()
+    }
+
     /// The text at a JSON pointer in an object, which is empty if that is absent.
     pub fn text(&self, target: &str, pointer: &str) -> Result<String> {
         Ok(self.get(target)?.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned())
@@ -147,8 +153,8 @@ impl Kubectl {
 
     /// Whether an object exists.
     pub fn has(&self, target: &str) -> Result<bool> {
-        if reader::path(&self.namespace, target).is_some() {
-            return Ok(self.get_opt(target)?.is_some());
+        if let Some(found) = self.read_directly(target) {
+            return Ok(found.is_some());
         }
         Ok(!self.run(&format!("get {target} --ignore-not-found -o name"))?.is_empty())
     }

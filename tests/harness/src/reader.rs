@@ -44,13 +44,16 @@ pub fn path(namespace: &str, target: &str) -> Option<String> {
     Some(format!("/{api}/namespaces/{namespace}/{plural}/{name}"))
 }
 
+/// Nothing if the object does not exist. It is an error if its kind does not.
 pub fn get(kubeconfig: &Path, path: &str) -> Result<Option<Value>> {
     let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("no runtime: {error}"))?;
     let (collection, name) = path.rsplit_once('/').unwrap_or_default();
     let request = Request::new(collection).get(name, &<_>::default())?;
     runtime.block_on(async {
         match timeout(TIMEOUT, client(kubeconfig).await?.request(request)).await? {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(kube::Error::Api(status)) if status.code == 404 && status.message.contains(&format!("{name:?}")) => {
+                Ok(None)
+            }
             outcome => Ok(Some(outcome?)),
         }
     })
