@@ -102,7 +102,8 @@ async fn agent(command: AgentCommand) -> anyhow::Result<()> {
 
 /// The outcome becomes the container's termination message, which is where the controller reads it.
 async fn perform(json: &str, stop: &CancellationToken) -> anyhow::Result<()> {
-    let (task, paths) = (serde_json::from_str(json).context("that is not a task")?, Paths::under("/"));
+    let task = serde_json::from_str(json).context("that is not a task")?;
+    let paths = Paths::under("/");
     let Some(outcome) = stop.run_until_cancelled(kaniward_agent::perform(&task, &paths, "kanidmd".as_ref())).await
     else {
         // Any code but 1 makes the Job try again.
@@ -118,7 +119,8 @@ async fn until_signalled<F>(program: impl FnOnce(CancellationToken) -> F) -> any
 where
     F: Future<Output = anyhow::Result<()>>,
 {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let mut program = std::pin::pin!(program(stop.clone()));
     tokio::select! {

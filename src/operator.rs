@@ -51,7 +51,9 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     let exposition = get(async || ([(CONTENT_TYPE, kaniward_metrics::CONTENT_TYPE)], kaniward_metrics::render()));
     let crds_served = CancellationToken::new();
     let readiness = {
-        let (stop, crds_served, index) = (stop.clone(), crds_served.clone(), index.clone());
+        let stop = stop.clone();
+        let crds_served = crds_served.clone();
+        let index = index.clone();
         move || match crds_served.is_cancelled() {
             _ if stop.is_cancelled() => Err("shutting down".to_owned()),
             false => Err("the CRDs are not installed yet".to_owned()),

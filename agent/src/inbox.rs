@@ -28,8 +28,9 @@ impl Inbox {
     /// A configuration or pin whose object was deleted stays in force: that must not stop logins.
     pub fn read_again(&self, paths: &Paths, pod: &str) -> Self {
         let text = |name: &str| fs::read_to_string(paths.inbox.join(name)).ok();
-        let (roster, heartbeats, pin) =
-            (text(layout::ROSTER_FILE), text(layout::HEARTBEAT_FILE), text(layout::PIN_FILE));
+        let roster = text(layout::ROSTER_FILE);
+        let heartbeats = text(layout::HEARTBEAT_FILE);
+        let pin = text(layout::PIN_FILE);
         let config =
             text(&layout::config_file(pod)).zip(roster.as_ref().and_then(|json| serde_json::from_str(json).ok()));
         Self {

@@ -33,8 +33,8 @@ impl<'a> Kanidmd<'a> {
             "version": "2", "domain": domain, "origin": format!("https://{domain}"), "db_path": data.join("kanidm.db"),
             "tls_chain": "/dev/null", "tls_key": "/dev/null",
         });
-        let (config, text) =
-            (scratch.join("offline.toml"), toml::to_string(&settings).map_err(|error| error.to_string())?);
+        let config = scratch.join("offline.toml");
+        let text = toml::to_string(&settings).map_err(|error| error.to_string())?;
         fs::write(&config, text).map_err(cannot("write", &config))?;
         Ok(Self { program, config })
     }
@@ -80,8 +80,8 @@ impl<'a> Kanidmd<'a> {
     ///
     /// `database verify` is no proof: it fails on every database that 1.11 created, and on a dangling reference.
     pub async fn restore(&self, backup: &Backup, file: &[u8]) -> Result<(), String> {
-        let (own, made_by) =
-            (self.version().await.map_err(cannot("run", self.program))?, &backup.contents.kanidm_version);
+        let own = self.version().await.map_err(cannot("run", self.program))?;
+        let made_by = &backup.contents.kanidm_version;
         if Minor::parse(&own) != Minor::parse(made_by) {
             return Err(format!(
                 "Kanidm {made_by} made the backup, and {own} cannot restore that. Use a Kanidm that runs {made_by}"

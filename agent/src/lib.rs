@@ -66,7 +66,9 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> io::Result<()> 
     let paths = settings.paths.clone();
     let (supervisor, view) = Supervisor::new(settings);
 
-    let (live, ready, tls) = (view.clone(), view.clone(), view.clone());
+    let live = view.clone();
+    let ready = view.clone();
+    let tls = view.clone();
     let probes = probes(move || live.borrow().liveness(), move || ready.borrow().readiness());
     let orders = routes::routes(view, order_sender, paths);
     tokio::join!(

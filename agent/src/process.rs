@@ -93,7 +93,8 @@ impl Process {
         tls: &ServerTls,
         version: String,
     ) -> Result<Self, StartError> {
-        let (paths, known) = (&settings.paths, config.known()?);
+        let paths = &settings.paths;
+        let known = config.known()?;
         let certificates = vec![tls.leaf.clone()];
         let https = Server::new(known.local_address(), &certificates)?;
         write_whole(&paths.config(), config.render(&mode)?.as_bytes(), PRIVATE).map_err(StartError::Stage)?;

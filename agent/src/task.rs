@@ -26,7 +26,8 @@ const PAUSE: Duration = Duration::from_secs(2);
 pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskResult, String> {
     let (file, name) = fetch(task, paths, program).await?;
     let backup = Backup::read(&file).map_err(|why| format!("{name} cannot be restored: {why}"))?;
-    let (found, expected) = (&backup.contents, &task.expected);
+    let found = &backup.contents;
+    let expected = &task.expected;
     for (what, is, should) in [
         ("domain", &backup.domain_name, &task.domain),
         ("domain UUID", &found.domain_uuid, &expected.domain_uuid),
@@ -129,7 +130,8 @@ async fn insist<T>(call: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error>
 async fn reach(paths: &Paths, address: &str) -> Result<Agent, Error> {
     let unreachable = |error: std::io::Error| Error::Transport(error.to_string());
     let read = |name: &str| fs::read(paths.inbox.join(name)).map_err(unreachable);
-    let (operator, authorities) = (read(OPERATOR_IDENTITY_FILE)?, Certificate::all_from_pem(&read(AGENT_CA_FILE)?)?);
+    let operator = read(OPERATOR_IDENTITY_FILE)?;
+    let authorities = Certificate::all_from_pem(&read(AGENT_CA_FILE)?)?;
     let found = lookup_host(address).await.map_err(unreachable)?.next().ok_or(Error::Unexpected("a lookup"))?;
     Agent::new(found, &Identity::from_pem(&operator, &operator)?, &authorities)
 }

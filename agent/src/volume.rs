@@ -72,7 +72,8 @@ fn clear_incomplete(paths: &Paths) -> io::Result<PathBuf> {
 
 /// Only a whole copy gets a name that counts, so a full disk cannot push good ones out.
 fn copy(paths: &Paths, folder: &Path) -> io::Result<()> {
-    let (staged, version) = (clear_incomplete(paths)?, home(paths).join("version"));
+    let staged = clear_incomplete(paths)?;
+    let version = home(paths).join("version");
     let copy_version = |()| if version.exists() { copy_file(&version, &staged.join("version")) } else { Ok(()) };
     let copied = transfer(paths, &staged, copy_file).and_then(copy_version);
     copied.and_then(|()| rename(paths, &staged, folder)).inspect_err(|_| drop(clear_incomplete(paths)))
@@ -222,7 +223,8 @@ pub mod tests {
     #[test]
     fn an_unfinished_refresh_is_undone_and_a_finished_one_leaves_its_copy() {
         let (_root, paths) = volume();
-        let (log, live) = (paths.data.join("kanidm.db-wal"), || fs::read_to_string(paths.database()).unwrap());
+        let log = paths.data.join("kanidm.db-wal");
+        let live = || fs::read_to_string(paths.database()).unwrap();
         fs::write(paths.database(), "old").unwrap();
         begin_refresh(&paths).unwrap();
         fs::write(paths.database(), "half refreshed").unwrap();

@@ -188,7 +188,8 @@ pub mod tests {
 
     #[test]
     fn only_a_whole_file_with_data_is_a_backup() {
-        let (whole, fault) = (file(true, &[]), |file: &[u8]| Backup::read(file).err().unwrap());
+        let whole = file(true, &[]);
+        let fault = |file: &[u8]| Backup::read(file).err().unwrap();
         let backup = Backup::read(&whole).unwrap();
         assert_eq!(
             (backup.domain_name.as_str(), backup.contents.entry_count, backup.contents.size),

@@ -36,7 +36,8 @@ impl Backup {
             |entry: &Entry| entry.first("uuid").is_some_and(|uuid| uuid.starts_with("00000000-0000-0000-0000-"));
         // Kanidm's names have nothing that a DN must escape.
         let place = |entry| {
-            let (kind, name) = (KINDS.iter().find(|kind| Entry::is(entry, kind[0]))?, entry.first("name")?);
+            let kind = KINDS.iter().find(|kind| Entry::is(entry, kind[0]))?;
+            let name = entry.first("name")?;
             let is_hidden = entry.is("recycled") || entry.is("conflict") || reserved::is_kaniwards(name, kanidm);
             (!is_hidden).then(|| (entry, kind, name, format!("{}={name},ou={},{}", kind[2], kind[3], base.join(","))))
         };

@@ -117,7 +117,8 @@ fn without_nulls(value: &mut Value) {
 
 /// What admission would deny first.
 fn fault(kind: Kind, manifest: &Value) -> Option<Finding> {
-    let (meta, name) = (decode(manifest, "metadata").unwrap_or_default(), manifest["metadata"]["name"].as_str()?);
+    let meta = decode(manifest, "metadata").unwrap_or_default();
+    let name = manifest["metadata"]["name"].as_str()?;
     match Spec::decode(kind, manifest) {
         Ok(spec) => check_identity(&meta, &Target::of("default", name, &manifest["spec"]), &spec, None)
             .into_iter()
@@ -149,8 +150,8 @@ impl Importer<'_> {
         }
         let resource = name.replace(['_', '.'], "-").trim_end_matches('-').to_owned();
         let mut spec = record.spec(kind, &name);
-        (spec["kanidmRef"], spec["kanidmName"]) =
-            (json!({"name": self.kanidm}), json!((resource != name).then_some(&name)));
+        spec["kanidmRef"] = json!({"name": self.kanidm});
+        spec["kanidmName"] = json!((resource != name).then_some(&name));
         let mut manifest = json!({
             "apiVersion": "kaniop.rs/v1beta1",
             "kind": kind.name(),
@@ -164,7 +165,8 @@ impl Importer<'_> {
         }
 
         let mail = if kind == Kind::Person { "/spec/personAttributes/mail" } else { "/spec/mail" };
-        let (mut left_out, mut claims) = (vec![], Vec::from(names));
+        let mut left_out = vec![];
+        let mut claims = Vec::from(names);
         for (path, word) in [(mail, "mail"), ("/spec/posixAttributes", "posixAttributes")] {
             let values = manifest
                 .pointer(path)
@@ -199,10 +201,13 @@ impl Importer<'_> {
 
 /// Makes a manifest of each person and group, for the Kanidm with this name.
 pub fn import(file: &[u8], kanidm: &str) -> Result<Import, SyntaxError> {
-    let (records, mut importer) = (ldif::parse(file)?, Importer { kanidm, notes: vec![], taken: HashMap::new() });
+    let records = ldif::parse(file)?;
+    let mut importer = Importer { kanidm, notes: vec![], taken: HashMap::new() };
     // A person keeps its name and number against its private group, wherever that stands in the file.
     let (persons, others): (Vec<_>, Vec<_>) = records.iter().partition(|record| record.kind() == Ok(Kind::Person));
-    let (mut converted, mut names, mut unused) = (vec![], HashMap::new(), BTreeMap::<&str, usize>::new());
+    let mut converted = vec![];
+    let mut names = HashMap::new();
+    let mut unused = BTreeMap::<&str, usize>::new();
     for record in persons.into_iter().chain(others) {
         match importer.convert(record) {
             Ok((kind, name, manifest)) => {

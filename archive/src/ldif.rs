@@ -86,7 +86,8 @@ fn split(line: &[u8]) -> Result<(String, Option<String>), &'static str> {
 }
 
 pub fn parse(file: &[u8]) -> Result<Vec<Record>, SyntaxError> {
-    let (mut records, mut is_inside) = (Vec::<Record>::new(), false);
+    let mut records = Vec::<Record>::new();
+    let mut is_inside = false;
     for (line, text) in unfold(&recode(file))?.into_iter().filter(|(_, text)| !text.starts_with(b"#")) {
         let fault = |problem: &str| SyntaxError { line, problem: problem.to_owned() };
         if text.is_empty() {
@@ -128,10 +129,8 @@ mod tests {
     #[test]
     fn any_value_comes_back_and_stays_inside_its_line() {
         for seed in 0..2000 {
-            let (mut rng, pieces) = (
-                fastrand::Rng::with_seed(seed),
-                [" ", ":", "<", "#", "\n", "\r", "\0", "dn: b", "ë", "a", &"x".repeat(35)],
-            );
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let pieces = [" ", ":", "<", "#", "\n", "\r", "\0", "dn: b", "ë", "a", &"x".repeat(35)];
             let value = &(0..rng.u8(..6)).filter_map(|_| rng.choice(pieces)).collect::<String>();
             let mut text = "dn: a\n".to_owned();
             write_line(&mut text, "cn", value);

@@ -35,7 +35,8 @@ impl Certificate {
         };
         let time =
             |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
-        let (not_before, not_after) = (time(parsed.validity().not_before), time(parsed.validity().not_after));
+        let not_before = time(parsed.validity().not_before);
+        let not_after = time(parsed.validity().not_after);
         let names = parsed.subject_alternative_name().ok().flatten();
         let hosts = names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect();
         Ok(Self { der, not_before, not_after, hosts })

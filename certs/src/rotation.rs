@@ -205,7 +205,8 @@ mod tests {
         while world.published.len() < 2 {
             world.step();
         }
-        (world.signer, world.trust) = (None, Trust::default());
+        world.signer = None;
+        world.trust = Trust::default();
         world.step();
         assert_eq!(world.signer.as_ref(), world.published.first());
     }

@@ -38,7 +38,8 @@ pub fn check(manifest: &Manifest<'_>, all: &[Manifest<'_>]) -> Option<Findings> 
 fn application(spec: &Value, path: &str) -> Findings {
     let options = spec["syncPolicy"]["syncOptions"].as_array().into_iter().flatten().enumerate();
     let judge = |(index, option): (usize, &Value)| {
-        let (rule, field) = (Rule::ReplaceForceProhibited, format!("{path}.syncPolicy.syncOptions[{index}]"));
+        let rule = Rule::ReplaceForceProhibited;
+        let field = format!("{path}.syncPolicy.syncOptions[{index}]");
         let draft = match option.as_str()? {
             "Replace=true" => Finding::error(rule, field, "Replace=true can delete or overwrite what this manages"),
             "Force=true" => Finding::warning(rule, field, "Argo CD ignores Force=true here, and it would be unsafe"),

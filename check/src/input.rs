@@ -90,7 +90,8 @@ fn decode(bytes: &[u8]) -> (String, Option<Fault>) {
 
 /// Reads files, the manifests below folders, and `-` for standard input. Each file is read once.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
-    let (mut inputs, mut seen) = (vec![], HashSet::new());
+    let mut inputs = vec![];
+    let mut seen = HashSet::new();
     for path in paths {
         if path.as_os_str() == "-" {
             inputs.push(Input::from_reader("<stdin>", Ok(io::stdin()))?);

@@ -83,7 +83,8 @@ impl Judge {
         namespaces.retain(|name| DNS_LABEL.accepts(name));
 
         let (index, mut feed) = Index::new();
-        let (mut stored, mut assumed) = (HashMap::new(), HashSet::new());
+        let mut stored = HashMap::new();
+        let mut assumed = HashSet::new();
         for name in namespaces {
             let mut labels = None;
             if let Some(client) = &live {
@@ -106,7 +107,8 @@ impl Judge {
         let kanidms = || ours().filter(|manifest| manifest.kind() == "Kanidm").map(|manifest| &manifest.object);
         for kanidm in kanidms() {
             // As the mutating hook would, keep the version that runs.
-            let (mut kanidm, old) = (kanidm.clone(), stored.get(&key(kanidm)));
+            let old = stored.get(&key(kanidm));
+            let mut kanidm = kanidm.clone();
             if let Some((spec, old)) = kanidm["spec"].as_object_mut().zip(old) {
                 spec.entry("image").or_insert(old["spec"]["image"].clone());
             }
@@ -205,8 +207,8 @@ async fn read_labels(client: &Client, name: &str) -> Result<Option<kaniward_api:
 async fn read_ours(client: &Client, namespace: &str) -> Result<Vec<Value>, Error> {
     let mut objects = vec![];
     for crd in crd::all() {
-        let (names, version) =
-            (crd.spec.names, crd.spec.versions.into_iter().map(|version| version.name).collect::<String>());
+        let names = crd.spec.names;
+        let version = crd.spec.versions.into_iter().map(|version| version.name).collect::<String>();
         let resource =
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, &version, &names.kind), &names.plural);
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);

@@ -42,7 +42,8 @@ pub enum Error {
 ///
 /// With `live`, what the inputs do not show is looked up there. Nothing is written.
 pub async fn check(inputs: &[Input], namespace: &str, live: Option<Client>) -> Result<Report, Error> {
-    let (mut manifests, mut findings) = (vec![], vec![]);
+    let mut manifests = vec![];
+    let mut findings = vec![];
     for input in inputs {
         match Manifest::all_in(input, namespace) {
             Ok(found) => manifests.extend(found),

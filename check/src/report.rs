@@ -31,7 +31,8 @@ fn excerpt(input: &Input, at: Position) -> Option<String> {
 
 impl Located {
     pub fn new(manifest: &Manifest<'_>, finding: Finding) -> Self {
-        let (input, at) = (manifest.input, manifest.node.locate(&finding.field));
+        let input = manifest.input;
+        let at = manifest.node.locate(&finding.field);
         let object = format!("{} {}/{}", manifest.kind(), manifest.namespace(), manifest.name());
         Self { finding, file: input.name.clone(), at, object: Some(object), excerpt: excerpt(input, at) }
     }

@@ -60,7 +60,9 @@ pub fn check(manifest: &Manifest<'_>) -> Findings {
         let remedy = suggest(manifest.kind(), SCHEMAS.keys()).unwrap_or_else(|| one_of(SCHEMAS.keys()));
         return vec![Finding::error(Rule::KindUnknown, "kind", problem).remedy(remedy)];
     };
-    let (mut findings, written, served) = (vec![], manifest.text("/apiVersion"), format!("{GROUP}/{VERSION}"));
+    let mut findings = vec![];
+    let written = manifest.text("/apiVersion");
+    let served = format!("{GROUP}/{VERSION}");
     if written != served {
         let problem = format!("{} is not served as {}", manifest.kind(), quote(written));
         findings.push(Finding::error(Rule::KindUnknown, "apiVersion", problem).remedy(format!("Use {served}")));
@@ -89,7 +91,9 @@ fn walk(node: &Node, schema: &Value, path: &str, findings: &mut Findings) {
     };
     // The API server drops a null before it validates.
     let is_null = |node: &Node| matches!(node.content, Content::Scalar(Value::Null));
-    let (mut counted, mut written, mut meant) = (HashSet::new(), HashSet::new(), vec![]);
+    let mut counted = HashSet::new();
+    let mut written = HashSet::new();
+    let mut meant = vec![];
     for field in node.fields().iter().rev() {
         let path = below(&field.key);
         if !field.is_merged && !written.insert(&field.key) {

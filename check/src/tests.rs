@@ -213,8 +213,8 @@ fn replace_and_force_are_errors_where_they_reach_something_of_ours() {
 #[test]
 fn sarif_has_the_place_and_the_rule() {
     let sarif = report(&[("a b.yaml", KANIDM.replace("idm.example.com", "A").as_bytes())]).unwrap().to_sarif();
-    let (run, region) =
-        (&sarif["runs"][0], json!({"startLine": 7, "startColumn": 3, "snippet": {"text": "  domain: A"}}));
+    let run = &sarif["runs"][0];
+    let region = json!({"startLine": 7, "startColumn": 3, "snippet": {"text": "  domain: A"}});
     assert_eq!(run["results"][0]["ruleId"], run["tool"]["driver"]["rules"][0]["id"]);
     assert_eq!(
         run["results"][0]["locations"][0]["physicalLocation"],
@@ -224,7 +224,8 @@ fn sarif_has_the_place_and_the_rule() {
 
 #[test]
 fn no_damage_to_a_manifest_makes_it_panic() {
-    let (mut random, mut findings) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut findings = 0;
     for _ in 0..2000 {
         let mut text: Vec<char> = format!("{GROUP}---\n{KANIDM}{PEER}").chars().collect();
         for _ in 0..random.usize(1..4) {

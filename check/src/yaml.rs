@@ -65,7 +65,9 @@ impl Node {
 
     /// Where a field such as `spec.groups[0].labels[a.b/c]` is written, or else the nearest one around it.
     pub fn locate(&self, path: &str) -> Position {
-        let (mut node, mut at, mut rest) = (self, self.at, path);
+        let mut node = self;
+        let mut at = self.at;
+        let mut rest = path;
         while !rest.is_empty() {
             let (step, after) = match rest.strip_prefix('[') {
                 Some(inner) => inner.split_once(']').unwrap_or((inner, "")),
@@ -110,8 +112,9 @@ pub fn parse(text: &str) -> Result<Vec<Rc<Node>>, Fault> {
 /// Splits JSON objects that follow one another, as jq writes them. Together they are no YAML.
 fn json_values(text: &str) -> Option<Vec<&str>> {
     text.trim_start().strip_prefix('{')?;
-    let (mut values, mut parts, mut start) =
-        (serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>(), vec![], 0);
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let mut parts = vec![];
+    let mut start = 0;
     while let Some(value) = values.next() {
         value.ok()?;
         parts.push(&text[start..values.byte_offset()]);

@@ -67,7 +67,9 @@ impl Downloader {
         }
         let header =
             |name| response.headers().get(name)?.to_str().ok().filter(|text| text.len() < 256).map(str::to_owned);
-        let (etag, last_modified, mut bytes) = (header(ETAG), header(LAST_MODIFIED), vec![]);
+        let etag = header(ETAG);
+        let last_modified = header(LAST_MODIFIED);
+        let mut bytes = vec![];
         while let Some(chunk) = response.chunk().await? {
             bytes.extend(chunk);
             if bytes.len() > MAX_KIB << 10 {

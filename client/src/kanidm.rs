@@ -143,8 +143,8 @@ impl Server {
     pub async fn domain(&self, token: &SecretString) -> Result<(Database, Option<String>), Error> {
         let (reply, version) = self.exchange(token, Method::GET, "/v1/domain", None).await?;
         let read = |entry: &Entry| {
-            let (domain_uuid, domain_name) =
-                (entry.first("domain_uuid")?.to_owned(), entry.first("domain_name")?.to_owned());
+            let domain_uuid = entry.first("domain_uuid")?.to_owned();
+            let domain_name = entry.first("domain_name")?.to_owned();
             Some(Database { domain_uuid, domain_name, holds_data: true })
         };
         Ok((entries(reply)?.first().and_then(read).ok_or(Error::Unexpected("a read of the domain"))?, version))

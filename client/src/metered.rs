@@ -21,7 +21,8 @@ pub(crate) async fn send(request: RequestBuilder) -> Result<Response, Error> {
     let (client, request) = request.build_split();
     let request = request?;
     let resource = among(&RESOURCES, request.url().path().split('/').nth(2));
-    let (operation, start) = (among(&METHODS, Some(request.method().as_str())), Instant::now());
+    let operation = among(&METHODS, Some(request.method().as_str()));
+    let start = Instant::now();
     let span = debug_span!("kanidm", resource, operation);
     let reply = http::send(RequestBuilder::from_parts(client, request)).instrument(span).await;
 

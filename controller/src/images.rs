@@ -45,7 +45,9 @@ impl Images {
         downloads.retain(|_, slot| slot.get().is_none_or(|(until, _)| Instant::now() < *until));
         let start = || {
             let slot = Arc::new(OnceLock::new());
-            let (images, url, result) = (self.clone(), url.to_owned(), slot.clone());
+            let images = self.clone();
+            let url = url.to_owned();
+            let result = slot.clone();
             tokio::spawn(async move {
                 let _turn = images.turns.acquire().await;
                 let download = images.downloader.download(&url).await.map(Arc::new).map_err(|error| error.to_string());

@@ -103,7 +103,8 @@ pub async fn run(
     let lead = |leadership| {
         let kube = kube_api::Kube::new(client.clone(), leadership, &identity);
         let hub = identity::Hub::new(kube.clone(), settings.clone(), index.clone());
-        let (kanidms, identities) = (kanidm::run(kube, settings.clone(), hub.clone()), hub.run());
+        let kanidms = kanidm::run(kube, settings.clone(), hub.clone());
+        let identities = hub.run();
         future::select(Box::pin(kanidms), Box::pin(identities)).map(drop)
     };
     election.run(lead, stop).await

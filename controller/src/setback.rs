@@ -116,7 +116,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refused_request_is_repeated_ever_more_rarely_and_another_goes_at_once() {
-        let (mut refusals, mut sent) = (Refusals::default(), 0);
+        let mut refusals = Refusals::default();
+        let mut sent = 0;
         let refusal = Err::<(), _>(Setback::from(Hold::new(KANIDM_ERROR, "no")));
         for _ in 0..24 * 60 {
             if refusals.check("step", "same").is_ok() {

@@ -67,11 +67,13 @@ impl Feed {
 
     /// Watches until it is dropped.
     pub async fn run(self, client: Client) {
-        let (index, client) = (&self.index, &client);
+        let index = &self.index;
+        let client = &client;
         let identities = Kind::ALL.into_iter().zip(self.writers).map(|(kind, mut writer)| {
             watch(index, client, kind.resource(), "", move |event| index.note_identity(kind, &mut writer, event))
         });
-        let (mut listed_hosts, mut listed_namespaces) = (HashMap::new(), HashMap::new());
+        let mut listed_hosts = HashMap::new();
+        let mut listed_namespaces = HashMap::new();
         let hosts = watch(index, client, kanidms(), "", |event| {
             let changed = index.note(|tables| &mut tables.hosts, &mut listed_hosts, event, read_host);
             if !changed.is_empty() {
@@ -152,7 +154,8 @@ async fn watch(
 impl Tables {
     /// Returns all that now ask for the same entry.
     fn note_claim(&mut self, identity: &Identity, exists: bool) -> Box<[Key]> {
-        let (key, earlier) = (identity.key(), self.claims.remove(&identity.target).unwrap_or_default());
+        let key = identity.key();
+        let earlier = self.claims.remove(&identity.target).unwrap_or_default();
         let claimants: Box<[_]> =
             earlier.into_iter().filter(|other| *other != key).chain(exists.then(|| key.clone())).collect();
         if !claimants.is_empty() {

@@ -108,7 +108,8 @@ impl Index {
     /// What a namespace may do in a Kanidm. Nothing if either is not known.
     pub fn access(&self, kind: Kind, namespace: &str, kanidm: &KanidmKey) -> Option<Access> {
         let tables = self.tables();
-        let (host, labels) = (tables.hosts.get(kanidm)?, tables.namespaces.get(namespace)?);
+        let host = tables.hosts.get(kanidm)?;
+        let labels = tables.namespaces.get(namespace)?;
         Some(host.tenancy.access(kind, namespace == kanidm.namespace, labels))
     }
 

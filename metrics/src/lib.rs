@@ -166,7 +166,8 @@ impl Drop for Readings {
 
 /// Runs one reconcile, and records how it went.
 pub async fn reconcile<T, E>(controller: &'static str, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-    let (start, labels) = (Instant::now(), [("controller", controller)]);
+    let start = Instant::now();
+    let labels = [("controller", controller)];
     let outcome = work.await;
     METRICS.reconcile_duration_seconds.observe(&labels, start.elapsed());
     METRICS.reconcile_operations.count(&labels, true);

@@ -161,7 +161,8 @@ impl Migration {
 
     /// The backups that are whole, and what is wrong with the others.
     pub(crate) async fn backups(&self) -> Result<(Backups, Vec<String>), Error> {
-        let (mut whole, mut faults) = (Backups::new(), vec![]);
+        let mut whole = Backups::new();
+        let mut faults = vec![];
         for secret in self.backup_secrets().await? {
             match Backup::read(&secret) {
                 Ok(backup) => drop(whole.insert(backup.key(), backup)),
@@ -180,9 +181,11 @@ impl Migration {
             Some(old) if Backup::read(&old).as_ref() == Ok(backup) => None,
             old => Some((backup, old.and_then(|old| old.metadata.resource_version))),
         });
-        let (outdated, api) = (outdated.collect(), self.secrets());
+        let outdated = outdated.collect();
+        let api = self.secrets();
         let write = async |(backup, version): (&Backup, Option<String>)| {
-            let (mut secret, what) = (backup.secret(), format!("back up {}", backup.source()));
+            let mut secret = backup.secret();
+            let what = format!("back up {}", backup.source());
             secret.metadata.resource_version = version;
             match secret.resource_version() {
                 Some(_) => call(&what, api.replace(&secret.name_any(), &post(), &secret)).await.map(drop),

@@ -63,7 +63,8 @@ pub async fn list_where<K: Clone + Debug + DeserializeOwned>(
     selector: &str,
     keep: impl Fn(&K) -> bool,
 ) -> Result<Vec<K>, Error> {
-    let (mut params, mut all) = (ListParams::default().labels(selector).limit(PAGE), vec![]);
+    let mut params = ListParams::default().labels(selector).limit(PAGE);
+    let mut all = vec![];
     loop {
         let page = call(&format!("list {what}"), api.list(&params)).await?;
         all.extend(page.items.into_iter().filter(&keep));

@@ -87,7 +87,8 @@ impl Migration {
 
     /// Makes the backups equal the live persons, and reads them back. Returns the persons.
     async fn back_up(&self, marker: &mut Marker) -> Result<Vec<DynamicObject>, Error> {
-        let (stored, persons) = (self.backup_secrets().await?, self.preflight().await?);
+        let stored = self.backup_secrets().await?;
+        let persons = self.preflight().await?;
         // A list that was taken while the CRD was being emptied must never cost a backup.
         let salvages = marker.salvages(&self.standing_crd(false).await?);
         let mut wanted = backup::of_all(&persons);

@@ -85,8 +85,8 @@ impl Migration {
 
     /// A policy takes a moment to come into force, and nothing but a denial shows that it has.
     pub(crate) async fn prove_freeze(&self) -> Result<(), Error> {
-        let (api, params) =
-            (self.persons(LEGACY_PLURAL, Some(&self.namespace)), PostParams { dry_run: true, ..PostParams::default() });
+        let api = self.persons(LEGACY_PLURAL, Some(&self.namespace));
+        let params = PostParams { dry_run: true, ..PostParams::default() };
         let spec = json!({"spec": {"kanidmRef": {"name": "probe"}, "personAttributes": {"displayname": "probe"}}});
         let probe = DynamicObject::new(NAME, &Kind::Person.resource()).data(spec);
         let is_denied = async || match call("probe the freeze", api.create(&params, &probe)).await {
@@ -97,7 +97,8 @@ impl Migration {
     }
 
     pub(crate) async fn unfreeze(&self) -> Result<(), Error> {
-        let ((policies, bindings), params) = (self.freeze_apis(), DeleteParams::default());
+        let (policies, bindings) = self.freeze_apis();
+        let params = DeleteParams::default();
         if self.is_frozen().await? {
             gone("lift the freeze", bindings.delete(NAME, &params)).await?;
         }

@@ -70,7 +70,8 @@ impl Migration {
     }
 
     async fn advance(&self) -> Result<String, Error> {
-        let (marker, legacy) = (Marker::read(self).await?, self.crd(LEGACY_CRD).await?);
+        let marker = Marker::read(self).await?;
+        let legacy = self.crd(LEGACY_CRD).await?;
         let mut marker = match (legacy, marker) {
             (Some(crd), marker) if is_established(&crd) => Box::pin(self.dismantle(&crd, marker)).await?,
             (_, Some(marker)) if marker.phase() >= Phase::BackedUp => marker,

@@ -110,7 +110,8 @@ impl Marker {
         if changes.is_empty() {
             return Ok(());
         }
-        let (mut map, stamp) = (self.map.clone(), ("updatedAt", format!("{:.0}", Timestamp::now())));
+        let mut map = self.map.clone();
+        let stamp = ("updatedAt", format!("{:.0}", Timestamp::now()));
         map.data
             .get_or_insert_default()
             .extend(changes.into_iter().chain([stamp]).map(|(key, value)| (key.to_owned(), value)));

@@ -65,7 +65,8 @@ impl Migration {
     /// Names each Kaniop that scaling the Deployment would not stop.
     pub(crate) async fn stray_operators(&self) -> Result<Vec<String>, Error> {
         let describe = |pod: Pod| {
-            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+            let namespace = pod.namespace().unwrap_or_default();
+            let name = pod.name_any();
             format!(
                 "Kaniop runs in pod {namespace}/{name}. Name its Deployment with --operator-deployment and --operator-namespace"
             )

@@ -34,7 +34,8 @@ impl Migration {
         marker.reach(Phase::CorrectedCRDCreated).await?;
 
         let (mut backups, mut faults) = self.backups().await?;
-        let (count, checksum) = (marker.get("sourceCount"), marker.get("sourceSetChecksum"));
+        let count = marker.get("sourceCount");
+        let checksum = marker.get("sourceSetChecksum");
         if count != backups.len().to_string() || !["", &backup::set_checksum(&backups)].contains(&checksum) {
             faults
                 .push(format!("{count} backups were made, and the {} that are whole are not that set", backups.len()));
@@ -106,9 +107,11 @@ impl Migration {
 
     /// One that is refused does not keep the others out.
     async fn create_all(&self, backups: Vec<&Backup>) -> Result<(), Error> {
-        let (plural, failures) = (Kind::Person.resource().plural, std::cell::RefCell::new(vec![]));
+        let plural = Kind::Person.resource().plural;
+        let failures = std::cell::RefCell::new(vec![]);
         let create = async |backup: &Backup| {
-            let (api, what) = (self.persons(&plural, Some(&backup.key().0)), format!("restore {}", backup.source()));
+            let api = self.persons(&plural, Some(&backup.key().0));
+            let what = format!("restore {}", backup.source());
             let person = serde_json::from_value(backup.object.clone())
                 .map_err(|error| Error::Call(what.clone(), error.to_string()))?;
             if let Err(error) = call(&what, api.create(&post(), &person)).await {

@@ -22,7 +22,8 @@ impl Migration {
             )));
         }
         if marker.phase() < Phase::Completed {
-            let ((mut backups, damaged), mut missing) = (self.backups().await?, vec![]);
+            let (mut backups, damaged) = self.backups().await?;
+            let mut missing = vec![];
             refuse("some backups are damaged. Delete them once you have their persons back", &damaged)?;
             let is_adopted = async || {
                 self.forget_deleted_namespaces(&mut backups).await?;

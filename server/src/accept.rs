@@ -98,7 +98,8 @@ async fn serve<S, F>(
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().header_read_timeout(None).max_buf_size(MAX_HEADER);
     http.http2().max_concurrent_streams(MAX_STREAMS);
-    let (crowd, mut count) = (Crowd::new(limit), 0);
+    let crowd = Crowd::new(limit);
+    let mut count = 0;
     let connections = GracefulShutdown::new();
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -113,12 +114,15 @@ async fn serve<S, F>(
         // Replies are small, and waiting to fill a packet would only delay them.
         stream.set_nodelay(true).ok();
         let handshake = timeout(HANDSHAKE_TIMEOUT, handshake(stream));
-        let (http, app, watcher) = (http.clone(), TowerToHyperService::new(app.clone()), connections.watcher());
+        let http = http.clone();
+        let app = TowerToHyperService::new(app.clone());
+        let watcher = connections.watcher();
         count += 1;
         let member = Arc::new(crowd.admit(count));
         tokio::spawn(async move {
             let service = service_fn(|request| {
-                let (in_flight, answer) = (member.request(), app.call(request));
+                let in_flight = member.request();
+                let answer = app.call(request);
                 async move {
                     answer.await.inspect(|response| {
                         if response.status().is_success() {

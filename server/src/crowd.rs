@@ -43,7 +43,8 @@ impl Crowd {
 
     /// Makes room if it must. Newcomers push out each other, once they have half of it.
     pub fn admit(&self, id: u64) -> Member {
-        let (mut members, evicted) = (self.members(), CancellationToken::new());
+        let mut members = self.members();
+        let evicted = CancellationToken::new();
         if members.len() >= self.limit {
             let spares_proven = members.values().filter(|state| !state.proven).count() >= self.limit / 2;
             let stalest = members.iter().min_by_key(|(id, state)| (spares_proven && state.proven, state.active, **id));
@@ -128,7 +129,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_time_without_a_request_counts() {
-        let (member, start) = (Arc::new(Crowd::new(1).admit(0)), Instant::now());
+        let member = Arc::new(Crowd::new(1).admit(0));
+        let start = Instant::now();
         let request = member.request();
         let slow = async {
             tokio::time::sleep(LIMIT * 5 / 2).await;

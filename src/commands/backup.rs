@@ -31,7 +31,8 @@ pub async fn run(cluster: &ClusterOptions, options: BackupOptions) -> anyhow::Re
     api::<KanidmBackup>(&client).create(&PostParams::default(), &backup).await.map_err(explain)?;
     eprintln!("Created KanidmBackup {name}. It goes on if you stop waiting.");
 
-    let (start, mut shown) = (Instant::now(), String::new());
+    let start = Instant::now();
+    let mut shown = String::new();
     let (object, status) = loop {
         let object = poll::<KanidmBackup>(&client, &name, start + options.timeout).await?;
         let status: OperationStatus = decode(&object.data, "status").unwrap_or_default();

@@ -25,7 +25,8 @@ async fn secret_text(client: &Client, name: &str, key: &str) -> anyhow::Result<O
 }
 
 pub async fn password(cluster: &ClusterOptions, options: &PasswordOptions) -> anyhow::Result<()> {
-    let (client, PasswordOptions { name, account, output }) = (cluster.client().await?, options);
+    let client = cluster.client().await?;
+    let PasswordOptions { name, account, output } = options;
     let status: KanidmStatus = decode(&get::<Kanidm>(&client, name).await?.data, "status").unwrap_or_default();
     let secret = Names(name).admin_secret();
     let password = secret_text(&client, &secret, &format!("{}_PASSWORD", account.to_uppercase())).await?;
@@ -44,7 +45,8 @@ pub async fn password(cluster: &ClusterOptions, options: &PasswordOptions) -> an
 }
 
 pub async fn reset_link(cluster: &ClusterOptions, options: &ResetLinkOptions) -> anyhow::Result<()> {
-    let (client, ResetLinkOptions { person, timeout, output }) = (cluster.client().await?, options);
+    let client = cluster.client().await?;
+    let ResetLinkOptions { person, timeout, output } = options;
     get::<KanidmPersonAccount>(&client, person).await?;
     // A new value each time, so that a request that was refused is tried again at once.
     let request = json!({"metadata": {"annotations": {RESET_LINK: jiff::Timestamp::now()}}});

@@ -48,7 +48,8 @@ impl ClusterOptions {
     async fn client(&self) -> anyhow::Result<Client> {
         let mut config = self.config().await?;
         config.default_retry = false;
-        (config.connect_timeout, config.read_timeout) = (Some(Duration::from_secs(10)), Some(Duration::from_mins(1)));
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.read_timeout = Some(Duration::from_mins(1));
         Ok(Client::try_from(config)?)
     }
 }
@@ -73,7 +74,9 @@ fn explain(error: kube::Error) -> anyhow::Error {
 }
 
 async fn get<K: Resource<DynamicType = ()>>(client: &Client, name: &str) -> anyhow::Result<DynamicObject> {
-    let (kind, plural, namespace) = (K::kind(&()), K::plural(&()), client.default_namespace());
+    let kind = K::kind(&());
+    let plural = K::plural(&());
+    let namespace = client.default_namespace();
     api::<K>(client).get(name).await.map_err(|error| match error {
         kube::Error::Api(status) if status.code == 404 && status.details.is_some() => {
             anyhow!("there is no {kind} {name:?} in namespace {namespace:?}. `kubectl get {plural} -A` lists them")

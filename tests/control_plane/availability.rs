@@ -34,7 +34,8 @@ fn list(items: impl IntoIterator<Item = Value>) -> Value {
 #[test]
 fn twenty_kanidms_converge_while_leaders_stop_and_die_and_one_that_fails_is_tried_until_it_works() {
     let installation = Installation::new(PROGRAM, &[SHORT_LEASE]).unwrap();
-    let (operator, mut replicas) = (installation.kubectl(), three(&installation));
+    let operator = installation.kubectl();
+    let mut replicas = three(&installation);
     let kubectl = operator.new_namespace("many").unwrap();
     let await_count = |what: &str, count: usize| {
         until(what, || Ok(kubectl.run(&format!("get {what} -o name"))?.lines().count() == count)).unwrap();
@@ -61,7 +62,8 @@ fn twenty_kanidms_converge_while_leaders_stop_and_die_and_one_that_fails_is_trie
 #[test]
 fn a_leader_that_is_cut_off_or_frozen_has_stopped_acting_when_another_leads() {
     let installation = Installation::new(PROGRAM, &[SHORT_LEASE]).unwrap();
-    let (operator, kubectl) = (installation.kubectl(), installation.kubectl().new_namespace("fenced").unwrap());
+    let operator = installation.kubectl();
+    let kubectl = installation.kubectl().new_namespace("fenced").unwrap();
     let proxies = [(); 2].map(|()| Proxy::start(&operator, NAMESPACE).unwrap());
     let start = |proxy: &Proxy| installation.start_through(&proxy.kubeconfig, &[]).unwrap();
     let first = take_leader(&operator, &mut vec![start(&proxies[0])]);
@@ -89,7 +91,9 @@ fn a_leader_that_is_cut_off_or_frozen_has_stopped_acting_when_another_leads() {
 #[test]
 fn a_rolling_update_fails_no_request() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
-    let (kubectl, mut replicas, is_done) = (installation.kubectl(), three(&installation), AtomicBool::new(false));
+    let kubectl = installation.kubectl();
+    let mut replicas = three(&installation);
+    let is_done = AtomicBool::new(false);
     let batch = list(vec![kanidm(json!({})); 50]);
     thread::scope(|scope| {
         let load = || {
@@ -110,7 +114,8 @@ fn a_rolling_update_fails_no_request() {
 #[test]
 fn a_restart_of_the_api_server_needs_no_help() {
     let mut installation = Installation::new(PROGRAM, &[SHORT_LEASE]).unwrap();
-    let (mut replica, kubectl) = (installation.start(&[]).unwrap(), installation.kubectl());
+    let mut replica = installation.start(&[]).unwrap();
+    let kubectl = installation.kubectl();
     create(&kubectl, &kanidm(json!({})));
     installation
         .plane
@@ -141,9 +146,11 @@ fn a_panic_in_any_task_ends_the_process() {
 #[ignore = "a benchmark; run tests/bench"]
 fn bench_failover() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
-    let (kubectl, mut replicas) = (installation.kubectl(), three(&installation));
+    let kubectl = installation.kubectl();
+    let mut replicas = three(&installation);
     for how in ["stopped", "killed", "stopped", "killed", "stopped", "killed"] {
-        let (leader, start) = (take_leader(&kubectl, &mut replicas), Instant::now());
+        let leader = take_leader(&kubectl, &mut replicas);
+        let start = Instant::now();
         let _stopping = (how == "stopped").then(|| leader.process.ask_to_stop().map(|()| leader).unwrap());
         let next = take_leader(&kubectl, &mut replicas);
         println!("the leader is {how}: another leads after {:.1?}", start.elapsed());

@@ -51,7 +51,8 @@ fn record(kubectl: &Kubectl, runtime: &tokio::runtime::Runtime) -> Recording {
 #[test]
 #[ignore = "rewrites tests/reviews; run it with `cargo capture-reviews`"]
 fn capture_reviews() {
-    let (plane, runtime) = (ControlPlane::start().unwrap(), tokio::runtime::Runtime::new().unwrap());
+    let plane = ControlPlane::start().unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let kubectl = plane.kubectl.new_namespace("identity").unwrap();
     kubectl.send("create", &json!(kaniward_api::crd::all()[0])).unwrap();
     let recording = record(&kubectl, &runtime);

@@ -26,7 +26,8 @@ fn published(kubectl: &Kubectl) -> Result<Vec<Certificate>> {
 
 /// Opens a new connection, as an API server that trusts `authorities` would. Returns the leaf.
 fn handshake(replica: &Replica, authorities: &[Certificate]) -> Result<Vec<u8>> {
-    let (now, hour) = (Timestamp::now(), SignedDuration::from_hours(1));
+    let now = Timestamp::now();
+    let hour = SignedDuration::from_hours(1);
     let own = Authority::generate("client", now, hour)?.issue(Purpose::Client, &[], now, hour)?;
     let config = tls::mutual_client(&Identity::from_pem(own.as_bytes(), own.as_bytes())?, authorities)?;
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, replica.webhook_port));
@@ -125,7 +126,8 @@ fn a_cold_start_recovers_from_an_expired_ca_and_an_overwritten_bundle_is_put_bac
 #[test]
 fn a_mounted_certificate_is_served_reloaded_and_judged() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
-    let (kubectl, scratch) = (installation.kubectl(), &installation.plane.scratch);
+    let kubectl = installation.kubectl();
+    let scratch = &installation.plane.scratch;
     let mount = |host: &str| {
         let tls = TestCertificate::new(host).unwrap();
         for (name, pem) in [("ca", &tls.authority), ("cert", &tls.certificate), ("key", &tls.key)] {

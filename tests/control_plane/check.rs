@@ -46,8 +46,8 @@ fn both_admit_every_example_and_sample() {
 
 #[test]
 fn it_finds_every_fault_that_the_api_server_is_shown_to_deny() {
-    let (kanidms, identities) =
-        (documents("tests/samples/faults.yaml"), documents("tests/samples/identity-faults.yaml"));
+    let kanidms = documents("tests/samples/faults.yaml");
+    let identities = documents("tests/samples/identity-faults.yaml");
     let others = identities[1].as_object().unwrap().iter().map(|(kind, cases)| (&**kind, &identities[0][kind], cases));
     let kinds = [("Kanidm", &kanidms[0], &kanidms[1])].into_iter().chain(others);
     let cases: Vec<_> = kinds
@@ -70,8 +70,8 @@ fn it_finds_every_fault_that_the_api_server_is_shown_to_deny() {
 
 #[test]
 fn both_read_the_corners_of_yaml_alike() {
-    let (kubectl, example) =
-        (namespace("corners"), std::fs::read_to_string(repository("examples/kanidm.yaml")).unwrap());
+    let kubectl = namespace("corners");
+    let example = std::fs::read_to_string(repository("examples/kanidm.yaml")).unwrap();
     let mut verdicts = vec![];
     for (from, to) in [
         ("name: main", "name: no"),
@@ -110,7 +110,8 @@ fn both_read_the_corners_of_yaml_alike() {
 
 #[test]
 fn live_settles_what_the_input_does_not_show_and_judges_changes() {
-    let (kubectl, peered) = (namespace("live"), kanidm(with_peer(false)).to_string());
+    let kubectl = namespace("live");
+    let peered = kanidm(with_peer(false)).to_string();
     assert_eq!(errors(&kubectl, "-", &peered), [""; 0]);
     assert_eq!(
         errors(&kubectl, "--live -", &peered),
@@ -132,7 +133,8 @@ fn live_settles_what_the_input_does_not_show_and_judges_changes() {
 
 #[test]
 fn misuse_exits_with_2_and_says_why() {
-    let (kubectl, empty) = (shared().kubectl(), Scratch::new().unwrap());
+    let kubectl = shared().kubectl();
+    let empty = Scratch::new().unwrap();
     for (arguments, cause) in [
         ("check".to_owned(), "<PATH>"),
         ("check absent.yaml".to_owned(), "cannot read absent.yaml: No such file"),

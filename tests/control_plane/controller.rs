@@ -52,7 +52,8 @@ fn a_converged_kanidm_causes_no_writes() {
 
 #[test]
 fn a_missing_tls_secret_and_a_missing_snapshot_crd_are_named() {
-    let (kubectl, group) = (namespace("conditions"), json!({"name": "main", "replicas": 1, "primaryNode": true}));
+    let kubectl = namespace("conditions");
+    let group = json!({"name": "main", "replicas": 1, "primaryNode": true});
     create(
         &kubectl,
         &kanidm(json!({"spec": {"tlsSecretName": "cert", "replicaGroups": [group], "snapshots": {"enabled": true}}})),
@@ -141,7 +142,8 @@ fn a_paused_kanidm_is_only_observed() {
 #[test]
 fn gateway_objects_appear_once_their_crds_do() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
-    let (_replica, kubectl) = (installation.start(&[]).unwrap(), installation.kubectl());
+    let _replica = installation.start(&[]).unwrap();
+    let kubectl = installation.kubectl();
     let gateway = json!({
         "parentRefs": [{"name": "front"}],
         "backendTlsPolicy": {"validation": {"wellKnownCaCertificates": "System"}},
@@ -183,7 +185,8 @@ fn gateway_objects_appear_once_their_crds_do() {
 #[test]
 fn what_got_past_admission_is_reported_and_can_be_fixed() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
-    let (_replica, kubectl) = (installation.start(&[]).unwrap(), installation.kubectl());
+    let _replica = installation.start(&[]).unwrap();
+    let kubectl = installation.kubectl();
     let hooks = "validatingwebhookconfiguration/kaniward mutatingwebhookconfiguration/kaniward";
     let scope = |selector: Value| {
         let patch = json!([{"op": "replace", "path": "/webhooks/0/objectSelector", "value": selector}]);

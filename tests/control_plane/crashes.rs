@@ -81,8 +81,8 @@ impl Rig {
 fn children(kubectl: &Kubectl) -> Value {
     let text = kubectl.run(&format!("get {CHILDREN} -o json")).unwrap().replace(&kubectl.namespace, "NAMESPACE");
     let describe = |object: &Value| {
-        let (meta, spec) =
-            (&object["metadata"], patched(object["spec"].clone(), json!({"clusterIP": null, "clusterIPs": null})));
+        let meta = &object["metadata"];
+        let spec = patched(object["spec"].clone(), json!({"clusterIP": null, "clusterIPs": null}));
         let data = if object["kind"] == "Secret" { &Value::Null } else { &object["data"] };
         json!([
             object["kind"],
@@ -172,8 +172,8 @@ fn any_sequence_of_specs_ends_where_the_last_alone_would() {
         ("containers", vec![Value::Null, json!([{"name": "sidecar", "image": "a"}])]),
     ];
     for seed in 0..4 {
-        let (mut rng, [walked, direct]) =
-            (Rng::with_seed(seed), ["walked", "direct"].map(|name| namespace(&format!("{name}-{seed}"))));
+        let mut rng = Rng::with_seed(seed);
+        let [walked, direct] = ["walked", "direct"].map(|name| namespace(&format!("{name}-{seed}")));
         let mut last = Value::Null;
         for _ in 0..5 {
             let spec: Value =

@@ -96,7 +96,8 @@ fn the_policy_holds_while_kaniward_is_down_and_says_what_the_webhook_says() {
 #[test]
 fn a_chart_value_turns_the_guard_off() {
     let installation = Installation::new(PROGRAM, &["deleteGuard.enabled=false"]).unwrap();
-    let (_replica, kubectl) = (installation.start(&[]).unwrap(), installation.kubectl());
+    let _replica = installation.start(&[]).unwrap();
+    let kubectl = installation.kubectl();
     create(&kubectl, &kanidm(json!({})));
     kubectl.run("delete kanidm idm").unwrap();
     kubectl.run("delete crd kanidms.kaniop.rs").unwrap();

@@ -120,7 +120,8 @@ fn a_namespace_with_a_kanidm_stays_until_the_command_in_the_message_is_run() {
 #[test]
 fn with_kaniward_stopped_others_go_on_and_the_documented_command_opens_everything() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
-    let (mut replica, kubectl) = (installation.start(&[]).unwrap(), installation.kubectl());
+    let mut replica = installation.start(&[]).unwrap();
+    let kubectl = installation.kubectl();
     create(&kubectl, &kanidm(json!({})));
     replica.process.terminate().unwrap();
 
@@ -165,7 +166,8 @@ fn nothing_is_changed_while_kaniop_runs() {
     let kaniops = json!({"metadata": {"name": CORRECTED_CRD}, "spec": {"names": {"plural": "kanidmpersonaccounts"}}});
     kubectl.send("create", &patched(documents("tests/samples/legacy-person-crd.yaml").remove(0), kaniops)).unwrap();
     let is_crd_ours = || kubectl.get(&format!("crd/{CORRECTED_CRD}")).unwrap()["metadata"]["annotations"].is_object();
-    let (_replica, home) = (installation.start(&[]).unwrap(), kubectl.new_namespace("home").unwrap());
+    let _replica = installation.start(&[]).unwrap();
+    let home = kubectl.new_namespace("home").unwrap();
     home.send("create", &kanidm(json!({}))).unwrap();
     home.feed("create -f -", &std::fs::read_to_string(repository("examples/identities.yaml")).unwrap()).unwrap();
     assert!(home.await_condition(IDM, "Ready", "KaniopRunning").unwrap().contains("operators/kaniop-1"));

@@ -108,7 +108,8 @@ fn what_kaniop_said_of_an_invalid_name_does_not_pass_to_its_correction() {
 
 #[test]
 fn a_tenant_gets_only_what_the_kanidm_grants() {
-    let (home, tenant) = (namespace("landlord"), namespace("tenant"));
+    let home = namespace("landlord");
+    let tenant = namespace("tenant");
     let selector = json!({"matchExpressions": [{"key": "team", "operator": "In", "values": ["a"]}]});
     create(&home, &kanidm(json!({"spec": {"groupNamespaceSelector": selector}})));
     let group = |name: &str| {
@@ -138,7 +139,8 @@ fn a_tenant_gets_only_what_the_kanidm_grants() {
 fn the_second_half_of_a_forced_replace_gets_in() {
     let kubectl = namespace("argo");
     create(&kubectl, &kanidm(json!({})));
-    let (plain, marker) = (identity(PERSON, "ada", json!({})), annotated(ARGO, "Replace=true,Force=true"));
+    let plain = identity(PERSON, "ada", json!({}));
+    let marker = annotated(ARGO, "Replace=true,Force=true");
     kubectl.send("create", &plain).unwrap();
     assert_denied(&kubectl.offer_patch("person/ada", &marker).unwrap(), ARGO_FIELD, "replace-force-prohibited");
     for _ in 0..5 {
@@ -150,7 +152,8 @@ fn the_second_half_of_a_forced_replace_gets_in() {
 #[test]
 fn bookkeeping_survives_a_replace_and_holds_up_no_namespace() {
     let kubectl = namespace("bookkeeping");
-    let (plain, record) = (identity(PERSON, "ada", json!({})), r#"{"created":false} signature"#);
+    let plain = identity(PERSON, "ada", json!({}));
+    let record = r#"{"created":false} signature"#;
     let finalizers = json!([Kind::Person.finalizer()]);
     create(&kubectl, &kanidm(json!({})));
     let stored = json!({"metadata": {"finalizers": finalizers, "annotations": {"kaniop.rs/entry": record}}});

@@ -32,7 +32,8 @@ fn crds_are_updated_at_start_but_never_over_a_newer_release() {
 #[test]
 fn printed_crds_serve_an_installation_that_may_not_write_them() {
     let installation = Installation::new(PROGRAM, &["crds.install=false"]).unwrap();
-    let (kubectl, mut replica) = (installation.kubectl(), installation.spawn(&[]).unwrap());
+    let kubectl = installation.kubectl();
+    let mut replica = installation.spawn(&[]).unwrap();
     replica.process.await_ready(|| kaniward_harness::http_get(replica.probe_port, "/readyz")).unwrap();
     assert!(!kubectl.has(CRD).unwrap());
 

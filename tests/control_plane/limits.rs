@@ -59,7 +59,8 @@ fn status(mut stream: impl Read) -> String {
 fn bad_connections_are_bounded_and_starve_no_good_one() {
     let installation = Installation::new(PROGRAM, &[]).unwrap();
     let replica = installation.start(&[]).unwrap();
-    let (client, review) = (Client::new(&installation, &replica), include_bytes!("../reviews/update.json"));
+    let client = Client::new(&installation, &replica);
+    let review = include_bytes!("../reviews/update.json");
     let assert_served = || assert_eq!(status(client.post(review.len(), review)), "200");
 
     // More than the server keeps. Those that it has not pushed out, it gives up on.
@@ -70,7 +71,8 @@ fn bad_connections_are_bounded_and_starve_no_good_one() {
     assert_eq!((&half_open[599]).read(&mut [0]).unwrap(), 0);
     drop(half_open);
 
-    let (before, filler) = (replica.process.resident_kib().unwrap(), vec![b' '; 7 << 20]);
+    let before = replica.process.resident_kib().unwrap();
+    let filler = vec![b' '; 7 << 20];
     let stalled: Vec<_> = (0..30).map(|_| client.post(8 << 20, &filler)).collect();
     assert_served();
     let grown = replica.process.resident_kib().unwrap().saturating_sub(before) >> 10;

@@ -15,9 +15,10 @@ fn read(path: &str) -> String {
 
 /// Takes OTLP over gRPC, and keeps the bytes. Strings stand in them as they are.
 fn collector(runtime: &Runtime) -> (String, Arc<Mutex<Vec<u8>>>) {
-    let (listener, received) =
-        (runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::<Mutex<Vec<u8>>>::default());
-    let (url, sink) = (format!("http://{}", listener.local_addr().unwrap()), received.clone());
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let received = Arc::<Mutex<Vec<u8>>>::default();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let sink = received.clone();
     let export = post(async move |body: Bytes| {
         sink.lock().unwrap().extend(body);
         ([("content-type", "application/grpc")], [0_u8; 5])
@@ -29,8 +30,8 @@ fn collector(runtime: &Runtime) -> (String, Arc<Mutex<Vec<u8>>>) {
 
 #[test]
 fn a_denial_and_a_reconcile_show_in_metrics_logs_and_traces() {
-    let (runtime, installation) =
-        (Runtime::new().unwrap(), Installation::new(PROGRAM, &["logging.format=json"]).unwrap());
+    let runtime = Runtime::new().unwrap();
+    let installation = Installation::new(PROGRAM, &["logging.format=json"]).unwrap();
     let (url, traces) = collector(&runtime);
     let replica = installation.start(&[&format!("--tracing-url={url}"), "--sample-ratio=1"]).unwrap();
     let kubectl = installation.kubectl().new_namespace("watched").unwrap();
@@ -76,12 +77,13 @@ fn a_denial_and_a_reconcile_show_in_metrics_logs_and_traces() {
 
 #[test]
 fn every_query_names_a_metric_that_is_exported_and_documented() {
-    let (dashboard, alerts) =
-        (&documents("charts/kaniward/files/dashboard.json")[0], &documents("charts/kaniward/files/alerts.yaml")[0]);
+    let dashboard = &documents("charts/kaniward/files/dashboard.json")[0];
+    let alerts = &documents("charts/kaniward/files/alerts.yaml")[0];
     let nested = |all: &Value, key: &str| {
         all.as_array().unwrap().iter().flat_map(|each| each[key].as_array().unwrap().clone()).collect::<Vec<_>>()
     };
-    let (targets, rules) = (nested(&dashboard["panels"], "targets"), nested(&alerts["groups"], "rules"));
+    let targets = nested(&dashboard["panels"], "targets");
+    let rules = nested(&alerts["groups"], "rules");
     let is_exported = |word: &str| {
         let name = word.strip_suffix("_total").or(word.strip_suffix("_bucket"));
         // Counters and histograms have a suffix, and are only of use as rates.
@@ -123,8 +125,9 @@ fn the_charts_monitoring_objects_fit_together() {
             .find(|each| each["kind"] == kind && each["metadata"]["name"] == format!("kaniward{suffix}"))
             .unwrap()
     };
-    let (service, monitor, dashboard) =
-        (find("Service", "-metrics"), find("ServiceMonitor", ""), find("ConfigMap", "-dashboard"));
+    let service = find("Service", "-metrics");
+    let monitor = find("ServiceMonitor", "");
+    let dashboard = find("ConfigMap", "-dashboard");
     for object in [service, dashboard, find("NetworkPolicy", "")] {
         assert_clean(&shared().kubectl().offer("create --dry-run=server --validate=strict", object).unwrap());
     }

@@ -61,7 +61,8 @@ async fn allow(body: Bytes) -> Json<Value> {
 async fn serve(client: Client, index: Index, certificate: &TestCertificate) -> u16 {
     let resolver = Arc::new(Resolver::default());
     resolver.set(&Identity::from_pem(certificate.certificate.as_bytes(), certificate.key.as_bytes()).unwrap());
-    let (config, stop) = (Arc::new(tls::server(resolver).unwrap()), CancellationToken::new());
+    let config = Arc::new(tls::server(resolver).unwrap());
+    let stop = CancellationToken::new();
     let routes = kaniward_webhook::routes(client, index, Policy::default()).route("/allow", post(allow));
     let listener = kaniward_server::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).await.unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -86,12 +87,14 @@ fn rate(port: u16, path: &str, certificate: &TestCertificate) -> f64 {
     );
     let mut config = tls::public_client(&Certificate::all_from_pem(certificate.authority.as_bytes()).unwrap()).unwrap();
     config.alpn_protocols.clear();
-    let (config, start) = (Arc::new(config), Instant::now());
+    let config = Arc::new(config);
+    let start = Instant::now();
     let load = || {
         let session = ClientConnection::new(config.clone(), Ipv4Addr::LOCALHOST.into()).unwrap();
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
         socket.set_nodelay(true).unwrap();
-        let (mut stream, mut count) = (BufReader::new(StreamOwned::new(session, socket)), 0);
+        let mut stream = BufReader::new(StreamOwned::new(session, socket));
+        let mut count = 0;
         while start.elapsed() < Duration::from_secs(2) {
             stream.get_mut().write_all(message.as_bytes()).unwrap();
             let head = stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
@@ -128,7 +131,8 @@ fn compare<const N: usize>(unit: &str, names: [&str; N], mut measure: impl FnMut
 #[test]
 #[ignore = "a benchmark; run tests/bench"]
 fn bench_reviews() {
-    let (runtime, certificate) = (Runtime::new().unwrap(), TestCertificate::new("127.0.0.1").unwrap());
+    let runtime = Runtime::new().unwrap();
+    let certificate = TestCertificate::new("127.0.0.1").unwrap();
     let ports = [0, 10_000, 100_000].map(|count| {
         let (index, mut feed) = Index::new();
         let home = [
@@ -151,7 +155,8 @@ fn bench_reviews() {
 #[ignore = "a benchmark; run tests/bench"]
 fn bench_creates() {
     const CREATES: u32 = 300;
-    let (runtime, certificate) = (Runtime::new().unwrap(), TestCertificate::new("127.0.0.1").unwrap());
+    let runtime = Runtime::new().unwrap();
+    let certificate = TestCertificate::new("127.0.0.1").unwrap();
     let installation = Installation::new(PROGRAM, &[]).unwrap();
     let kubectl = installation.plane.kubectl.clone();
     // It installs the CRDs. Its controllers would compete for the processor, so it then goes.

@@ -65,7 +65,8 @@ fn show_good(kubectl: &Kubectl, manifest: &str) -> Result<()> {
     println!("{} {}", paint("32", "admitted"), kubectl.feed("apply -f -", manifest)?.stdout.trim());
 
     heading("What the webhook filled in");
-    let (sent, stored): (Value, _) = (serde_saphyr::from_str(manifest)?, kubectl.get("kanidm/idm")?);
+    let sent: Value = serde_saphyr::from_str(manifest)?;
+    let stored = kubectl.get("kanidm/idm")?;
     for (field, value) in stored["spec"].as_object().context("no spec")? {
         if sent["spec"].get(field).is_none() {
             println!("+ spec.{field}: {value}");

@@ -96,7 +96,9 @@ fn a_new_certificate_is_served_in_place_and_a_bad_one_is_not() {
 
 fn orders_are_refused_unless_the_state_is_as_expected() {
     let node = Node::start();
-    let (domain, password, other) = (node.domain(), node.recover(), || "another".to_owned());
+    let domain = node.domain();
+    let password = node.recover();
+    let other = || "another".to_owned();
     node.client().login("idm_admin", &password).unwrap().create_person("witness").unwrap();
 
     let recover = Order::RecoverAccount { account: Account::IdmAdmin, domain_uuid: other() };
@@ -123,11 +125,14 @@ fn a_server_that_cannot_start_is_reported_and_started_once_it_can() {
 }
 
 fn a_refresh_happens_whole_or_not_at_all() {
-    let (node, supplier) = (Node::start(), Node::start());
-    let (own_domain, own_password) = (node.domain(), node.recover());
+    let node = Node::start();
+    let supplier = Node::start();
+    let own_domain = node.domain();
+    let own_password = node.recover();
     let refresh = |domain_uuid: String| {
         let database = node.await_report(|report| report.database.is_some()).database.unwrap();
-        let (supplier, ticket) = (supplier.link(), Some("once".to_owned()));
+        let supplier = supplier.link();
+        let ticket = Some("once".to_owned());
         node.order(&Order::Refresh { database, supplier, domain_uuid: Some(domain_uuid), ticket }).map(drop)
     };
     let assert_undone = |domain_uuid: String, reason: &str| {
@@ -153,7 +158,8 @@ fn a_refresh_happens_whole_or_not_at_all() {
 
 fn a_certificate_is_renewed_once_and_the_upgrade_check_runs() {
     let node = Node::start();
-    let (config, old) = (node.configure("https://idm.example.com"), node.link().certificate);
+    let config = node.configure("https://idm.example.com");
+    let old = node.link().certificate;
     let renewal = Order::RenewCertificate { config, certificate: old.clone() };
     node.order(&renewal).unwrap();
     assert_ne!(node.link().certificate, old);

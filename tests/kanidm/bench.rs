@@ -51,7 +51,8 @@ fn replication() {
             });
             (time, site)
         };
-        let (one, (two, site)) = (form(1).0, form(2));
+        let one = form(1).0;
+        let (two, site) = form(2);
         site.await_ready();
         site.create_person(PODS[0], "witness");
         site.await_everywhere("witness");
@@ -110,7 +111,8 @@ fn idle(site: &Site, operator: &Kubectl, persons: usize) {
         };
         metrics.lines().filter(is_write).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     };
-    let (seen, written) = (site.requests().len(), writes());
+    let seen = site.requests().len();
+    let written = writes();
     std::thread::sleep(Duration::from_mins(2));
     let requests = site.requests().into_iter().skip(seen).filter(|request| request != "GET /status").count();
     println!(

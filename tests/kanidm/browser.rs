@@ -68,7 +68,8 @@ impl Browser {
             request = request.header("cookie", pairs.join("; "));
         }
         let response = block_on(async { request.send().await })?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = block_on(response.text())?;
         ensure!(status.as_u16() < 400, "HTTP {status}: {body:.300}");
         for cookie in headers.get_all("set-cookie") {

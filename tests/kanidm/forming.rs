@@ -88,7 +88,8 @@ fn host_of(site: &Site, pod: &str) -> String {
 
 fn a_cluster_comes_back_over_its_kept_volumes() {
     let site = Site::running("kept-pair", &replicas(2));
-    let (domain, password) = (site.domain(), site.password("idm_admin").unwrap());
+    let domain = site.domain();
+    let password = site.password("idm_admin").unwrap();
     for keeps_secret in [true, false] {
         site.delete();
         if keeps_secret {

@@ -16,7 +16,8 @@ crate::tests![
 fn a_lost_disk_is_refilled_from_a_peer() {
     let group = json!({"name": "main", "replicas": 3, "primaryNode": true});
     let site = Site::running("disk", &json!({"spec": {"replicaGroups": [group]}}));
-    let (domain, password) = (site.domain(), site.password("idm_admin").unwrap());
+    let domain = site.domain();
+    let password = site.password("idm_admin").unwrap();
     for pod in [PODS[0], PODS[2]] {
         site.lose_disk(pod);
         site.await_ready_with(pod, "witness");
@@ -29,7 +30,8 @@ fn a_lost_disk_is_refilled_from_a_peer() {
 
 fn with_no_peer_up_it_waits_and_then_heals() {
     let site = Site::running("no-peer", &replicas(2));
-    let (domain, password) = (site.domain(), site.password("idm_admin").unwrap());
+    let domain = site.domain();
+    let password = site.password("idm_admin").unwrap();
     site.hold(PODS[1]);
     site.lose_disk(PODS[0]);
     let message = site.await_condition("Ready", "WaitingToRefresh");
@@ -44,7 +46,8 @@ fn with_no_peer_up_it_waits_and_then_heals() {
 
 fn with_every_disk_lost_it_waits_for_a_decision() {
     let site = Site::running("all-lost", &replicas(2));
-    let (domain, password) = (site.domain(), site.password("idm_admin").unwrap());
+    let domain = site.domain();
+    let password = site.password("idm_admin").unwrap();
     site.run("delete pvc --all --wait=false");
     site.run("delete pods --all");
     assert!(site.await_condition("Ready", "DataLost").contains(&format!("kaniop.rs/reinitialize: {domain}")));
@@ -66,7 +69,8 @@ fn a_password_changed_by_hand_is_repaired_or_reported() {
 
     site.change(&json!({"adminPasswords": "Report"}));
     site.await_condition("AdminPasswordsValid", "Tested");
-    let (stored, chosen) = (site.password("idm_admin").unwrap(), site.recover_by_hand(PODS[0], "idm_admin"));
+    let stored = site.password("idm_admin").unwrap();
+    let chosen = site.recover_by_hand(PODS[0], "idm_admin");
     assert!(site.await_condition("AdminPasswordsValid", "AdminPasswordsNeeded").contains("for idm_admin"));
     site.await_ready();
     assert_eq!(site.password("idm_admin").unwrap(), stored);

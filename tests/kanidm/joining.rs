@@ -44,7 +44,8 @@ fn supply_passwords(from: &Site, to: &Site) {
 
 fn joining_by_pull_takes_the_upstreams_passwords() {
     let upstream = Site::running("pulled", &replicas(1));
-    let (joiner, password) = (upstream.neighbour("pulling"), upstream.password("idm_admin").unwrap());
+    let joiner = upstream.neighbour("pulling");
+    let password = upstream.password("idm_admin").unwrap();
     link(&joiner, &upstream, ["pull", "allow-pull"], replicas(1));
     joiner.await_ready();
     assert_eq!(joiner.domain(), upstream.domain());

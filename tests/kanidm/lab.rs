@@ -81,7 +81,8 @@ fn a_server_that_is_cut_off_leaves_the_service_until_it_has_caught_up() {
 }
 
 fn a_clone_or_an_older_copy_is_refreshed_before_it_serves() {
-    let (site, scratch) = (Site::running("copies", &replicas(2)), Scratch::new().unwrap());
+    let site = Site::running("copies", &replicas(2));
+    let scratch = Scratch::new().unwrap();
     let assert_healed = |pod: &str, name: &str, why: &str| {
         site.await_ready_with(pod, name);
         site.await_ready();
@@ -103,8 +104,10 @@ fn a_clone_or_an_older_copy_is_refreshed_before_it_serves() {
 }
 
 fn when_every_volume_is_a_copy_the_newest_is_the_source() {
-    let (site, scratch) = (Site::running("velero", &replicas(2)), Scratch::new().unwrap());
-    let (domain, volumes) = (site.domain(), [PODS[0], PODS[1]].map(|pod| folder(&site, pod)));
+    let site = Site::running("velero", &replicas(2));
+    let scratch = Scratch::new().unwrap();
+    let domain = site.domain();
+    let volumes = [PODS[0], PODS[1]].map(|pod| folder(&site, pod));
     while_stopped(&site, PODS[0], |volume| overwrite(volume, &scratch.join(PODS[0])));
     site.await_ready_with(PODS[0], "witness");
     site.create_person(PODS[0], "later");

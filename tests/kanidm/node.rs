@@ -49,7 +49,9 @@ impl Node {
     }
 
     pub fn unconfigured() -> Self {
-        let (scratch, orders, probe_port) = (Scratch::new().unwrap(), loopback(), free_port().unwrap());
+        let scratch = Scratch::new().unwrap();
+        let orders = loopback();
+        let probe_port = free_port().unwrap();
         let paths = Paths::under(scratch.join(""));
         for folder in [&paths.data, &paths.run] {
             std::fs::create_dir_all(folder).unwrap();
@@ -94,7 +96,8 @@ impl Node {
             "tls_key": paths.served_key(),
             "replication": {"origin": format!("repl://{}", self.replication), "bindaddress": self.replication},
         }));
-        let (config, roster) = (config.unwrap(), Roster { external, ..Roster::default() });
+        let config = config.unwrap();
+        let roster = Roster { external, ..Roster::default() };
         self.scratch.write("kaniward/inbox/idm-main-0.toml", &config).unwrap();
         self.scratch.write("kaniward/inbox/roster.json", serde_json::json!(roster).to_string()).unwrap();
         roster.config_digest("idm-main-0", &config)

@@ -55,8 +55,8 @@ fn the_commands_work_on_a_running_kanidm() {
 
 fn a_kanidm_outlasts_an_uninstall_and_a_plain_install_takes_it_up() {
     Site::running("packaged", &replicas(1)).alone(|site, operator| {
-        let (pod, await_no_pods) =
-            (site.pod_uid(PODS[0]), || until("the pods to go", || Ok(operator.run("get pods -o name")?.is_empty())));
+        let pod = site.pod_uid(PODS[0]);
+        let await_no_pods = || until("the pods to go", || Ok(operator.run("get pods -o name")?.is_empty()));
         install(operator, RESYNC * 2);
         helm(operator, ["uninstall", NAMESPACE, "--wait"]).unwrap();
         await_no_pods().unwrap();

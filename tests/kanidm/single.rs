@@ -21,7 +21,8 @@ const POD: &str = "idm-main-0";
 
 fn the_admin_secret_logs_in_and_deleting_it_resets_the_passwords() {
     let site = Site::running("login", &json!({}));
-    let (client, old) = (site.client("service/idm").unwrap(), site.password("admin").unwrap());
+    let client = site.client("service/idm").unwrap();
+    let old = site.password("admin").unwrap();
     client.login(&site.kubectl.secret_value(ADMIN_SECRET, "ADMIN_USERNAME").unwrap(), &old).unwrap();
     assert_eq!(
         site.run("get kanidm idm --no-headers").split_whitespace().take(5).collect::<Vec<_>>(),
@@ -99,7 +100,8 @@ fn an_adopted_secret_is_tested_and_corrected() {
     site.create_person(POD, "witness");
     assert_eq!(site.kubectl.secret_value(ADMIN_SECRET, "NOTE").unwrap(), "kept");
 
-    let (admin, typo) = (site.password("admin").unwrap(), "a typo");
+    let admin = site.password("admin").unwrap();
+    let typo = "a typo";
     site.kubectl
         .patch(&format!("secret/{ADMIN_SECRET}"), &json!({"stringData": {"IDM_ADMIN_PASSWORD": typo}}))
         .unwrap();
@@ -134,7 +136,8 @@ fn a_kanidm_comes_back_over_its_kept_volume() {
     let user =
         json!({"runAsNonRoot": true, "runAsUser": 4100, "fsGroup": 4100, "seccompProfile": {"type": "RuntimeDefault"}});
     let site = Site::running("kept", &json!({"spec": {"securityContext": user}}));
-    let (domain, password) = (site.domain(), site.password("idm_admin").unwrap());
+    let domain = site.domain();
+    let password = site.password("idm_admin").unwrap();
     let assert_same = || {
         site.await_ready();
         assert_eq!(site.domain(), domain);
@@ -170,7 +173,8 @@ fn a_kanidm_comes_back_over_its_kept_volume() {
 
 fn a_lost_disk_waits_for_a_decision() {
     let site = Site::running("lost", &json!({}));
-    let (domain, password) = (site.domain(), site.password("idm_admin").unwrap());
+    let domain = site.domain();
+    let password = site.password("idm_admin").unwrap();
     site.lose_disk(POD);
     assert!(site.await_condition("Ready", "DataLost").contains(&format!("kaniop.rs/reinitialize: {domain}")));
     assert!(!site.is_pod_ready(POD));
@@ -184,7 +188,8 @@ fn a_lost_disk_waits_for_a_decision() {
 
 fn a_pod_with_ephemeral_data_is_never_replaced() {
     let site = Site::running("ephemeral", &json!({"spec": {"storage": null}}));
-    let (uid, domain) = (site.pod_uid(POD), site.domain());
+    let uid = site.pod_uid(POD);
+    let domain = site.domain();
     site.change(&json!({"storage": Site::manifest(&json!({}))["spec"]["storage"], "logLevel": "debug"}));
     assert!(site.await_condition("Progressing", "ChangeWaiting").contains("would erase every account"));
     site.await_ready();

@@ -84,8 +84,10 @@ fn await_leader(operator: &Kubectl, is_phoenix: bool) {
 
 fn a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none() {
     open_site("crashes").alone(|site, operator| {
-        let (proxy, scratch) = (Proxy::start(operator, NAMESPACE).unwrap(), Scratch::new().unwrap());
-        let (leader, kills) = (RefCell::new(None), RefCell::new(0));
+        let proxy = Proxy::start(operator, NAMESPACE).unwrap();
+        let scratch = Scratch::new().unwrap();
+        let leader = RefCell::new(None);
+        let kills = RefCell::new(0);
         let restart = || {
             leader.take();
             proxy.restore();
@@ -182,7 +184,8 @@ fn a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none() {
 
 fn a_stale_view_undoes_nothing_and_deletes_nothing() {
     open_site("stale").alone(|site, operator| {
-        let (proxy, scratch) = (Proxy::start(operator, NAMESPACE).unwrap(), Scratch::new().unwrap());
+        let proxy = Proxy::start(operator, NAMESPACE).unwrap();
+        let scratch = Scratch::new().unwrap();
         let mut leader = None;
         while_operator_is_down(operator, || {
             leader = Some(spawn_phoenix(operator, &proxy, &scratch));

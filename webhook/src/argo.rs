@@ -29,7 +29,8 @@ fn is_ours(resource: &Value, policy: &Policy) -> bool {
 }
 
 pub async fn judge(request: &Request, cluster: &impl Cluster, policy: &Policy) -> Findings {
-    let (new, old) = (&request.object, &request.old_object);
+    let new = &request.object;
+    let old = &request.old_object;
     // The stored list counts too: a replace of the Application brings no status along.
     if ![new, old].iter().any(|app| items(&app["status"]["resources"]).iter().any(|resource| is_ours(resource, policy)))
     {
@@ -41,7 +42,8 @@ pub async fn judge(request: &Request, cluster: &impl Cluster, policy: &Policy) -
     let sync = &new["operation"]["sync"];
     let starts = sync.is_object() && *sync != old["operation"]["sync"] && sync["dryRun"] != true;
     let is_manual = new["operation"]["initiatedBy"]["automated"] != true;
-    let (selected, strategy) = (items(&sync["resources"]), &sync["syncStrategy"]);
+    let selected = items(&sync["resources"]);
+    let strategy = &sync["syncStrategy"];
 
     let mut findings = vec![];
     let endanger = |field, what: &str, remedy| {

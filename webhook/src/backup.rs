@@ -39,7 +39,8 @@ pub async fn judge(
         let remedy = "To restore again, create one without its labels and annotations";
         return Ok(vec![Finding::warning(Rule::ValueIgnored, "metadata", problem).remedy(remedy)]);
     }
-    let (name, restores) = (&spec.target_ref.name, ApiResource::erase::<KanidmRestore>(&()));
+    let name = &spec.target_ref.name;
+    let restores = ApiResource::erase::<KanidmRestore>(&());
     let (target, others) =
         tokio::join!(cluster.kanidm(&request.namespace, name), cluster.list(&restores, &request.namespace));
     let others = others.map_err(|unreadable| unreadable.finding("spec.targetRef", "the other restores"))?;

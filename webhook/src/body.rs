@@ -33,7 +33,8 @@ pub async fn read(request: Request<Body>) -> Result<Held, (StatusCode, String)> 
     };
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is cut short or over {MAX_MIB} MiB"));
     let collect = async {
-        let (mut held, mut chunks) = (Held { bytes: vec![], share: take(0)? }, request.into_body().into_data_stream());
+        let mut held = Held { bytes: vec![], share: take(0)? };
+        let mut chunks = request.into_body().into_data_stream();
         while let Some(chunk) = chunks.next().await {
             let chunk =
                 chunk.ok().filter(|chunk| held.bytes.len() + chunk.len() <= MAX_MIB << 20).ok_or_else(too_large)?;

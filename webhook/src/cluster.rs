@@ -64,7 +64,8 @@ impl Cluster for Client {
     }
 
     async fn is_migration_pending(&self, namespace: &str) -> Result<bool, Unreadable> {
-        let (crds, maps) = (Api::all(self.clone()), Api::<ConfigMap>::namespaced(self.clone(), namespace));
+        let crds = Api::all(self.clone());
+        let maps = Api::<ConfigMap>::namespaced(self.clone(), namespace);
         let params = ListParams::default().labels(&kaniop::migration_selector());
         let (legacy, markers) =
             tokio::try_join!(in_time(crds.get_opt(kaniop::LEGACY_CRD)), in_time(maps.list(&params)))?;

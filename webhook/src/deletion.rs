@@ -21,7 +21,8 @@ pub async fn guard(request: &Request, kind: Kind, stored: &ObjectMeta, cluster: 
     if consents(stored) {
         return None;
     }
-    let (name, namespace) = (request.name(), &request.namespace);
+    let name = request.name();
+    let namespace = &request.namespace;
     let (label, target) = match kind {
         Kind::Crd => ("CustomResourceDefinition", format!("crd {name}")),
         // Its Secrets are going anyway, and a denial would only leave the namespace stuck.

@@ -39,7 +39,8 @@ pub fn judge(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) ->
         return findings;
     }
 
-    let (old, old_meta) = (&request.old_object, decode(&request.old_object, "metadata").unwrap_or_default());
+    let old = &request.old_object;
+    let old_meta = decode(&request.old_object, "metadata").unwrap_or_default();
     let old_target = Target::of(&request.namespace, request.name(), &old["spec"]);
     let mut earlier = check_markers(&old_meta);
     earlier.extend(
@@ -56,7 +57,9 @@ pub fn judge(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) ->
 
 /// Whether the resource may have its entry. What already exists in Kanidm is for the reconciler to judge.
 fn check_place(request: &Request, kind: Kind, target: &Target, index: &Index) -> Findings {
-    let (namespace, field, mut findings) = (&request.namespace, target.name_field(request.name()), vec![]);
+    let namespace = &request.namespace;
+    let field = target.name_field(request.name());
+    let mut findings = vec![];
     match index.access(kind, namespace, &target.kanidm) {
         // Its namespace has no business knowing who has the name.
         Some(Access::None) => return vec![tenancy::not_selected(kind, namespace, target)],

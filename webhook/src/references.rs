@@ -28,7 +28,8 @@ pub async fn check_peer_certificates(
     let old_peers = old.map(KanidmSpec::external_nodes).unwrap_or_default();
     let is_known = |peer: &ExternalNode| {
         old_peers.iter().any(|old| {
-            let (was, is) = (&old.certificate, &peer.certificate);
+            let was = &old.certificate;
+            let is = &peer.certificate;
             was.name == is.name && was.key == is.key && old.is_optional() == peer.is_optional()
         })
     };

@@ -214,7 +214,8 @@ impl Verdict {
 
 /// A line for each finding while there is room, and then one that counts the rest.
 fn lines<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> Vec<String> {
-    let (mut lines, mut room) = (vec![], MAX_TEXT);
+    let mut lines = vec![];
+    let mut room = MAX_TEXT;
     while let Some(line) = findings.next().map(wording) {
         let Some(left) = room.checked_sub(line.len()) else {
             lines.push(format!("{} more did not fit; `kaniward check` lists them all", findings.count() + 1));

@@ -37,7 +37,9 @@ pub fn routes<C: Cluster>(cluster: C, index: Index, policy: Policy) -> Router {
 
 async fn answer(hook: &'static str, request: &Request, judge: impl Future<Output = Verdict>) -> Json<Value> {
     let Request { uid, operation, namespace, user_info, dry_run, .. } = request;
-    let (start, kind, name) = (Instant::now(), request.kind().map_or("unknown", Kind::name), request.name());
+    let start = Instant::now();
+    let kind = request.kind().map_or("unknown", Kind::name);
+    let name = request.name();
     let verdict = judge.instrument(debug_span!("admission", hook, kind, ?operation, namespace, name)).await;
     METRICS.admission_duration_seconds.observe(&[("hook", hook)], start.elapsed());
 

@@ -67,7 +67,8 @@ impl Supervisor {
         else {
             return;
         };
-        let (paths, now) = (self.settings.paths.clone(), Timestamp::now());
+        let paths = self.settings.paths.clone();
+        let now = Timestamp::now();
         if self.backups.last.as_ref().is_none_or(|(known, _)| *known != domain) {
             let is_good = |(time, path): &(Timestamp, _)| {
                 *time <= now && fs::read(path).is_ok_and(|file| domain_of(&file).as_ref() == Some(&domain))
@@ -84,7 +85,8 @@ impl Supervisor {
             warn!(why, "cannot make the scheduled backup");
             return self.backups.retry.fail(FIRST_RETRY);
         }
-        (self.backups.last, self.backups.retry) = (Some((domain.clone(), Some(now))), Backoff::default());
+        self.backups.last = Some((domain.clone(), Some(now)));
+        self.backups.retry = Backoff::default();
         let is_own = |file: &[u8]| domain_of(file).map(|found| found == domain);
         if let Err(error) = block_in_place(|| shelf::rotate(&paths, plan.versions, is_own)) {
             warn!(%error, "cannot delete old backups");
@@ -101,7 +103,8 @@ impl Supervisor {
     }
 
     pub(super) async fn back_up(&mut self, domain_uuid: &str, name: &str) -> Result<(), Refusal> {
-        let (file, paths) = (self.export(domain_uuid).await?, &self.settings.paths);
+        let file = self.export(domain_uuid).await?;
+        let paths = &self.settings.paths;
         block_in_place(|| shelf::store(paths, name, &file))
             .map_err(cannot("write to", &paths.backups()))
             .map_err(failed)?;
@@ -114,8 +117,10 @@ impl Supervisor {
         if self.epoch() != Some(&epoch) || self.provenance.record.ticket.as_ref() == Some(&epoch) {
             return Err(Refusal::Stale("that restore is not under way here".to_owned()));
         }
-        let (paths, program) = (self.settings.paths.clone(), self.settings.kanidmd.clone());
-        let (staged, workshop) = (shelf::staged(&paths), volume::home(&paths).join("restoring"));
+        let paths = self.settings.paths.clone();
+        let program = self.settings.kanidmd.clone();
+        let staged = shelf::staged(&paths);
+        let workshop = volume::home(&paths).join("restoring");
         let file = fs::read(&staged).ok().filter(|file| sha256(file) == checksum);
         let file = file.ok_or_else(|| failed("the backup that was proven is no longer on its volume"))?;
         let backup = block_in_place(|| Backup::read(&file)).map_err(failed)?;

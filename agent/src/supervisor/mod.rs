@@ -279,7 +279,8 @@ impl Supervisor {
             self.interrupted = Some(Instant::now());
             self.provenance.change(|record| record.last_served = Some(Timestamp::now()));
         }
-        (self.database, self.last_answer) = (Err(reason.to_owned()), None);
+        self.database = Err(reason.to_owned());
+        self.last_answer = None;
         self.publish();
         was_ready
     }
@@ -302,7 +303,9 @@ impl Supervisor {
     }
 
     fn note_failure(&mut self, reason: String) {
-        (self.process, self.database, self.last_answer) = (None, Err(reason), None);
+        self.process = None;
+        self.database = Err(reason);
+        self.last_answer = None;
         self.starts.fail(TICK);
     }
 
@@ -312,13 +315,16 @@ impl Supervisor {
         };
         match process.examine().await {
             Ok(database) => {
-                let (is_empty, is_final) = (!database.holds_data, !matches!(process.mode, Mode::Refreshing(_)));
-                (self.database, self.last_answer, self.starts) =
-                    (Ok(database), Some(Instant::now()), Backoff::default());
+                let is_empty = !database.holds_data;
+                let is_final = !matches!(process.mode, Mode::Refreshing(_));
+                self.database = Ok(database);
+                self.last_answer = Some(Instant::now());
+                self.starts = Backoff::default();
                 let served = self.health().ok().map(|()| Timestamp::now());
                 if is_final {
                     self.provenance.change(|record| {
-                        (record.empty, record.last_served) = (is_empty, served.or(record.last_served));
+                        record.empty = is_empty;
+                        record.last_served = served.or(record.last_served);
                     });
                 }
             }
@@ -340,7 +346,8 @@ impl Supervisor {
                 Some(reason) => info!(reason, "not ready"),
                 None => info!("ready"),
             }
-            (view.report, view.last_answer) = (report, self.last_answer);
+            view.report = report;
+            view.last_answer = self.last_answer;
         });
     }
 }

@@ -219,7 +219,9 @@ impl Supervisor {
     async fn pull(&mut self, old: &Database, supplier: Link, domain_uuid: Option<&str>) -> Result<Database, Refusal> {
         let address = supplier.address.clone();
         let server = self.bring_up(Mode::Refreshing(supplier)).await?;
-        let (socket, name, start) = (server.socket.clone(), server.domain_name.clone(), Instant::now());
+        let socket = server.socket.clone();
+        let name = server.domain_name.clone();
+        let start = Instant::now();
         let mut has_arrived = socket.refresh().await.is_ok();
         // A late success shows only as a change of domain.
         let may_be_late = start.elapsed() >= KANIDM_PATIENCE && domain_uuid != Some(&old.domain_uuid);

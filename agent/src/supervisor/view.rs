@@ -45,7 +45,9 @@ impl View {
 
 impl Supervisor {
     pub(super) fn report(&self) -> Report {
-        let (process, record, health) = (self.process.as_ref(), &self.provenance.record, self.health());
+        let process = self.process.as_ref();
+        let record = &self.provenance.record;
+        let health = self.health();
         // What a refresh brings in is not the node's until it has been checked.
         let is_refreshing = process.is_some_and(|process| matches!(process.mode, Mode::Refreshing(_)));
         let unready = if is_refreshing { Some("it is being refreshed".to_owned()) } else { health.err() };

@@ -50,7 +50,8 @@ impl ClaimTemplate {
     pub fn plain_spec(&self) -> Option<PersistentVolumeClaimSpec> {
         let mut spec = self.spec.clone()?;
         if self.snapshot().is_some() {
-            (spec.data_source, spec.data_source_ref) = (None, None);
+            spec.data_source = None;
+            spec.data_source_ref = None;
         }
         Some(spec)
     }

@@ -48,7 +48,8 @@ pub fn check_backup(name: &str, spec: &BackupSpec) -> Findings {
 
 /// Everything that is wrong with a KanidmRestore called `name`.
 pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
-    let (mut check, source) = (check_common(name, &spec.target_ref.name, spec.timeout_seconds), &spec.source);
+    let mut check = check_common(name, &spec.target_ref.name, spec.timeout_seconds);
+    let source = &spec.source;
     if [source.local.is_some(), source.backup.is_some(), source.claim.is_some()].into_iter().filter(|set| *set).count()
         != 1
     {
@@ -83,7 +84,8 @@ pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
 
 /// Why a restore cannot be made into the Kanidm `target`, which is JSON as it may not decode.
 pub fn check_restore_target(spec: &RestoreSpec, target: &Value) -> Findings {
-    let (mut check, uid) = (Checker::default(), target["metadata"]["uid"].as_str().unwrap_or_default());
+    let mut check = Checker::default();
+    let uid = target["metadata"]["uid"].as_str().unwrap_or_default();
     let mut object =
         |field: &str, problem: String, remedy: &str| check.deny(Rule::RestoreTargetInvalid, field, problem, remedy);
     if spec.target_ref.uid != uid {

@@ -143,7 +143,8 @@ pub fn peer_certificate<T, E>(
     secret: Option<&Secret>,
     parse: impl FnOnce(&[u8]) -> Result<T, E>,
 ) -> Result<T, Finding> {
-    let (name, key) = (quote(&peer.certificate.name), quote(&peer.certificate.key));
+    let name = quote(&peer.certificate.name);
+    let key = quote(&peer.certificate.key);
     let value = secret.map(|secret| secret.data.as_ref().and_then(|data| data.get(&peer.certificate.key)));
     let (problem, remedy) = match value.map(|value| value.map(|value| parse(&value.0))) {
         Some(Some(Ok(certificate))) => return Ok(certificate),
@@ -159,7 +160,8 @@ pub fn peer_certificate<T, E>(
             "Create it first, or set optional: true",
         ),
     };
-    let (rule, field) = (Rule::ReplicationSecretMissing, format!("{PEERS}[{index}].certificate"));
+    let rule = Rule::ReplicationSecretMissing;
+    let field = format!("{PEERS}[{index}].certificate");
     Err(if peer.is_optional() {
         Finding::warning(rule, field, problem).remedy("The peer is left out until its certificate is there")
     } else {

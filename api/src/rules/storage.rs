@@ -50,7 +50,8 @@ fn check_sources(check: &mut Checker, storage: &Storage) {
     }
     if let Some(ephemeral) = &storage.ephemeral {
         let template = ephemeral.volume_claim_template.as_ref();
-        let (metadata, spec) = (template.and_then(|t| t.metadata.as_ref()), template.map(|t| &t.spec));
+        let metadata = template.and_then(|t| t.metadata.as_ref());
+        let spec = template.map(|t| &t.spec);
         check_template(check, "spec.storage.ephemeral.volumeClaimTemplate", metadata, spec);
     }
     if let Some(template) = &storage.volume_claim_template {
@@ -75,7 +76,8 @@ fn check_template(
 }
 
 pub(super) fn check_claim(check: &mut Checker, field: &str, spec: Option<&PersistentVolumeClaimSpec>) {
-    let (at, spec) = (|name: &str| format!("{field}.{name}"), spec.cloned().unwrap_or_default());
+    let at = |name: &str| format!("{field}.{name}");
+    let spec = spec.cloned().unwrap_or_default();
 
     if spec.access_modes.as_ref().is_none_or(Vec::is_empty) {
         check.invalid(&at("accessModes"), "a claim needs an access mode", "Add ReadWriteOnce");

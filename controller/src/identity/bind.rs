@@ -154,7 +154,8 @@ fn adopt(facts: &Facts<'_>, entry: &Entry) -> Result<Record, Hold> {
     if created || facts.access == Access::All || entry.is_built_in() {
         return Ok(Record { created, ..Record::default() });
     }
-    let (name, remedy) = (quote(entry.name()), tenancy::how_to_adopt(facts.target));
+    let name = quote(entry.name());
+    let remedy = tenancy::how_to_adopt(facts.target);
     Err(Hold::new("EntryExists", format!("{name} exists in Kanidm, and was not made for this resource. {remedy}")))
 }
 

@@ -73,7 +73,8 @@ fn departed_at(departure: &ObjectMeta) -> Option<Timestamp> {
 
 /// The other resources that had the name which this one asks for.
 pub async fn former(visit: &Visit<'_>) -> Result<Vec<Former>, Error> {
-    let (identity, (api, own)) = (&visit.identity, place(&visit.kube, &visit.identity));
+    let identity = &visit.identity;
+    let (api, own) = place(&visit.kube, &visit.identity);
     let params = ListParams::default().labels(&format!("{DEPARTED_ENTRY}={}", entry_label(identity)));
     let read = |meta: ObjectMeta| {
         let is_neighbour = annotations::get(&meta, RESOURCE)?.contains(&format!(" {}/", identity.home()));
@@ -94,8 +95,10 @@ impl Departure {
 
     /// Stores a signed record. It is verified when it is read.
     pub async fn write(visit: &Visit<'_>, signed: String) -> Result<(), Error> {
-        let (identity, (api, name)) = (&visit.identity, place(&visit.kube, &visit.identity));
-        let (stored, mut copies) = (call(api.get_opt(&name)).await?, vault::only_copies(visit).await?);
+        let identity = &visit.identity;
+        let (api, name) = place(&visit.kube, &visit.identity);
+        let stored = call(api.get_opt(&name)).await?;
+        let mut copies = vault::only_copies(visit).await?;
 
         if stored.as_ref().is_some_and(|stored| !stored.labels().contains_key(DEPARTED_FROM)) {
             return Err(Error::Precondition(format!(

@@ -183,8 +183,9 @@ impl Comparison<'_> {
         }
         let absent = Default::default();
         for claim in stored.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {
-            let (route, (old, new)) =
-                (format!("_claimmap/{claim}"), (stored.get(claim), wanted.get(claim).unwrap_or(&absent)));
+            let route = format!("_claimmap/{claim}");
+            let old = stored.get(claim);
+            let new = wanted.get(claim).unwrap_or(&absent);
             self.grants(&route, &old.unwrap_or(&absent).1, &new.1);
             // A claim that has lost its last group may have lost its strategy with it.
             let is_kept = old.is_some_and(|old| old.0 == new.0 && old.1.keys().any(|group| new.1.contains_key(group)));

@@ -71,8 +71,10 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         spec: &Spec,
         access: Access,
     ) -> Result<Self, Setback> {
-        let (identity, hub) = (visit.identity.clone(), visit.hub);
-        let (description, seal) = (Description::of(&identity.target.entry, spec), directory.open().await?);
+        let identity = visit.identity.clone();
+        let hub = visit.hub;
+        let description = Description::of(&identity.target.entry, spec);
+        let seal = directory.open().await?;
         let topic = |id: &&String| Topic::Entry(directory.kanidm.clone(), (*id).clone());
         hub.wakes.watch(&identity.key(), description.references().iter().map(topic));
 
@@ -117,7 +119,8 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     /// The finalizer goes on with the record, and so before anything is made.
     async fn write_record(&mut self, record: &Record) -> Result<(), Setback> {
         let identity = self.visit.identity.clone();
-        let (finalizer, mut finalizers) = (identity.kind.finalizer().to_owned(), identity.finalizers().to_vec());
+        let finalizer = identity.kind.finalizer().to_owned();
+        let mut finalizers = identity.finalizers().to_vec();
         if !finalizers.contains(&finalizer) {
             finalizers.push(finalizer);
         } else if self.record().as_ref() == Some(record) {
@@ -184,8 +187,11 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     }
 
     async fn next_step(&self, access: Access) -> Result<(Step, Option<Departure>), Setback> {
-        let (identity, directory, record) = (&self.visit.identity, self.directory, self.record());
-        let (target, uid) = (&identity.target, identity.uid().unwrap_or_default());
+        let identity = &self.visit.identity;
+        let directory = self.directory;
+        let record = self.record();
+        let target = &identity.target;
+        let uid = identity.uid().unwrap_or_default();
         let is_live = held_by(identity, &self.seal, directory).or_else(|| directory.get(&target.entry)).is_some();
         let bin = if is_live { Arc::<HashMap<_, _>>::default() } else { directory.bin().await? };
 
@@ -314,8 +320,8 @@ impl<'a, 'hub> Managed<'a, 'hub> {
             Err(hold) if aspect.needs_manager => return Err(hold.into()),
             _ => &self.directory.link.operator,
         };
-        let (step, asked) =
-            (if aspect.needs_manager { "Validity" } else { aspect.condition }, digest([format!("{requests:?}")]));
+        let step = if aspect.needs_manager { "Validity" } else { aspect.condition };
+        let asked = digest([format!("{requests:?}")]);
         self.visit.memo.refusals.check(step, &asked)?;
         self.visit.confirm().await?;
         let mut outcome = Ok(());

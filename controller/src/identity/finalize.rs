@@ -109,10 +109,12 @@ async fn is_collateral(visit: &Visit<'_>) -> Result<bool, Error> {
     fn is_going<K>(object: Option<PartialObjectMeta<K>>) -> bool {
         object.is_none_or(|object| object.metadata.deletion_timestamp.is_some())
     }
-    let (identity, client) = (&visit.identity, &visit.kube.client);
-    let (kanidm, own_crd) = (&identity.target.kanidm, format!("{}.{GROUP}", identity.kind.resource().plural));
-    let (namespaces, crds) =
-        (Api::<Namespace>::all(client.clone()), Api::<CustomResourceDefinition>::all(client.clone()));
+    let identity = &visit.identity;
+    let client = &visit.kube.client;
+    let kanidm = &identity.target.kanidm;
+    let own_crd = format!("{}.{GROUP}", identity.kind.resource().plural);
+    let namespaces = Api::<Namespace>::all(client.clone());
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
     if !OBJECT_NAME.accepts(&kanidm.name) || !OBJECT_NAME.accepts(&kanidm.namespace) {
         return Ok(true);
     }
@@ -138,7 +140,8 @@ async fn take_leave(
     directory: &Directory,
     policy: Option<DeletionPolicy>,
 ) -> Result<(), Setback> {
-    let (identity, seal) = (visit.identity.clone(), directory.open().await?);
+    let identity = visit.identity.clone();
+    let seal = directory.open().await?;
     let record = match record_of(&identity, &seal) {
         Some(record) => record,
         // It was deleted between one operator and the next.

@@ -144,7 +144,8 @@ impl Hub {
             }
             .boxed()
         };
-        let (store, keys) = (self.index.store(kind).clone(), self.index.subscribe(kind).map(Ok::<_, Infallible>));
+        let store = self.index.store(kind).clone();
+        let keys = self.index.subscribe(kind).map(Ok::<_, Infallible>);
         applier(visit, |_, never, _| match *never {}, self, store, keys, Config::default()).count().await;
     }
 

@@ -99,9 +99,10 @@ impl Report {
         }
         if identity.kind == Kind::OAuth2Client {
             let list = |attribute| Some(entry.all(attribute).to_vec()).filter(|values| !values.is_empty());
-            (self.status.origin, self.status.claims_map) = (list("oauth2_rs_origin"), list("oauth2_rs_claim_map"));
-            (self.status.scope_map, self.status.sup_scope_map) =
-                (list("oauth2_rs_scope_map"), list("oauth2_rs_sup_scope_map"));
+            self.status.origin = list("oauth2_rs_origin");
+            self.status.claims_map = list("oauth2_rs_claim_map");
+            self.status.scope_map = list("oauth2_rs_scope_map");
+            self.status.sup_scope_map = list("oauth2_rs_sup_scope_map");
         }
     }
 

@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn a_record_holds_only_unchanged_for_its_own_resource_and_domain() {
-        let (seal, own) = (Seal("key".into()), identity(Kind::Person, "apps", "ada", "ada"));
+        let seal = Seal("key".into());
+        let own = identity(Kind::Person, "apps", "ada", "ada");
         let record = Record { uuid: Some("1".to_owned()), ..Record::default() };
         let text = seal.sign(&own, &record);
         assert_eq!(seal.verify(&own, &text), Some(record));

@@ -130,7 +130,8 @@ fn a_record_follows_a_rename_a_restore_and_a_retained_entry() {
     let renamed =
         Case { record: Some(record("1", true, "new")), live: Some(entry(json!({"name": ["eve"]}))), ..Case::default() };
     assert_eq!(renamed.step(), Step::Keep);
-    let (old, live) = (record("1", true, "old"), Some(entry(json!({}))));
+    let old = record("1", true, "old");
+    let live = Some(entry(json!({})));
     for case in [
         Case { record: Some(old.clone()), live: live.clone(), ..Case::default() },
         Case { departed: Some((old, 100_000)), live, ..Case::default() },
@@ -147,7 +148,8 @@ fn a_deleted_entry_comes_back_unasked_only_for_ten_minutes() {
         revive,
         ..Case::default()
     };
-    let (revival, anew) = (Step::Revive("1".to_owned()), Step::Record(record("new", true, "new")));
+    let revival = Step::Revive("1".to_owned());
+    let anew = Step::Record(record("new", true, "new"));
     assert_eq!(deleted(10, None).step(), revival);
     assert_eq!(deleted(11, None).reason(), "AwaitingRevive");
     assert_eq!(Case { record: Some(record("1", true, "old")), ..deleted(11, None) }.reason(), "AwaitingRevive");
@@ -301,8 +303,8 @@ fn no_admitted_name_breaks_out_of_its_place_in_a_url() {
                 "kanidmRef": {"name": "idm"}, "kanidmName": name, "displayname": "App", "origin": "https://a.example", "redirectUrl": [],
                 "claimMap": [{"name": claim, "valuesMap": [{"group": group, "values": ["v"]}]}],
             });
-            let (target, decoded) =
-                (Target::of("a", "a", &spec), Spec::decode(Kind::OAuth2Client, &json!({"spec": spec})).unwrap());
+            let target = Target::of("a", "a", &spec);
+            let decoded = Spec::decode(Kind::OAuth2Client, &json!({"spec": spec})).unwrap();
             if kaniward_api::rules::check_identity(&kube::api::ObjectMeta::default(), &target, &decoded, None)
                 .iter()
                 .any(kaniward_api::Finding::is_error)

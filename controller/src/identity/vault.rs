@@ -82,7 +82,8 @@ pub async fn discard(visit: &Visit<'_>, secret: &Secret) -> Result<(), Error> {
 
 /// Puts back a Secret that an earlier resource had, unless its name has been taken.
 pub async fn restore(visit: &Visit<'_>, mut secret: Secret) -> Result<(), Error> {
-    let (identity, name) = (&visit.identity, secret.name_any());
+    let identity = &visit.identity;
+    let name = secret.name_any();
     let stored = call(api(visit).get_opt(&name)).await?;
     if stored.as_ref().is_some_and(|stored| !is_ours(stored, identity)) {
         return Ok(());
@@ -166,8 +167,8 @@ impl Slot {
         let earlier: Option<[Vec<String>; 2]> =
             self.annotation(TEMPLATE_KEYS).and_then(|json| serde_json::from_str(json).ok());
         let [old_labels, old_annotations] = earlier.unwrap_or_default();
-        let (more_labels, mut more_annotations) =
-            (content.template.labels.unwrap_or_default(), content.template.annotations.unwrap_or_default());
+        let more_labels = content.template.labels.unwrap_or_default();
+        let mut more_annotations = content.template.annotations.unwrap_or_default();
         more_annotations.retain(|key, _| !key.starts_with("kaniop.rs/"));
         let keys = json!([&more_labels, &more_annotations].map(|map| map.keys().collect::<Vec<_>>()));
 

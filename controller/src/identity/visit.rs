@@ -78,8 +78,10 @@ pub async fn visit(hub: &Hub, identity: Arc<Identity>) -> Option<Duration> {
         locked(&hub.memos).insert(key, memo);
         return None;
     }
-    (memo.uid, memo.superseded) = (identity.uid(), vec![]);
-    let (kube, report) = (hub.kube.managing(identity.kind.field_manager()), Report::new(&identity));
+    memo.uid = identity.uid();
+    memo.superseded = vec![];
+    let kube = hub.kube.managing(identity.kind.field_manager());
+    let report = Report::new(&identity);
     let controller = identity.kind.controller();
     let span = debug_span!("reconcile", controller, namespace = identity.home(), name = identity.name());
     let mut visit =
@@ -230,7 +232,8 @@ impl Visit<'_> {
     }
 
     async fn write_status(&mut self) -> Result<(), Setback> {
-        let (identity, status) = (self.identity.clone(), self.report.finish(&self.identity, self.now));
+        let identity = self.identity.clone();
+        let status = self.report.finish(&self.identity, self.now);
         if status == identity.status {
             return Ok(());
         }

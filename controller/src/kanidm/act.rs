@@ -33,7 +33,8 @@ pub async fn carry_out<'a>(
     observed: &mut Observed,
     steps: &'a [Step],
 ) -> Vec<(&'a Step, Result<(), Error>)> {
-    let (mut outcomes, mut orders) = (vec![], vec![]);
+    let mut outcomes = vec![];
+    let mut orders = vec![];
     for step in steps {
         let outcome = match &step.action {
             Action::Order { node, order } => {

@@ -78,7 +78,8 @@ impl AdminSecret {
         passwords: &[(Account, SecretString)],
         mode: Mode,
     ) -> Result<(), Error> {
-        let (api, name) = (pass.kube.api(pass.namespace), pass.kanidm.names().admin_secret());
+        let api = pass.kube.api(pass.namespace);
+        let name = pass.kanidm.names().admin_secret();
         let data = passwords.iter().flat_map(|(account, password)| {
             let (name_key, password_key) = keys(*account);
             [(name_key, account.name().to_owned()), (password_key, password.expose_secret().to_owned())]

@@ -38,8 +38,9 @@ pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
 
 /// Gives our labels to each claim that was made in advance, since only by those do we see it.
 pub async fn adopt(pass: &Pass<'_>, claims: &mut Vec<PersistentVolumeClaim>) -> Result<(), Error> {
-    let (api, spec, names) =
-        (pass.kube.api::<PersistentVolumeClaim>(pass.namespace), &pass.kanidm.spec, pass.kanidm.names());
+    let api = pass.kube.api::<PersistentVolumeClaim>(pass.namespace);
+    let spec = &pass.kanidm.spec;
+    let names = pass.kanidm.names();
     for group in spec.replica_groups.iter().filter(|_| spec.persistent_storage().is_some()) {
         for name in (0..group.replicas).map(|ordinal| names::claim(&names.pod(&group.name, ordinal))) {
             let is_unclaimed = |found: &PersistentVolumeClaim| {
@@ -82,7 +83,8 @@ pub async fn grow(pass: &Pass<'_>, claims: Vec<&PersistentVolumeClaim>) -> Resul
     let Some(size) = template.and_then(|spec| spec.resources.as_ref()?.requests.as_ref()?.get("storage")) else {
         return Ok(None);
     };
-    let (mut refused, mut growing) = (vec![], vec![]);
+    let mut refused = vec![];
+    let mut growing = vec![];
     for claim in claims {
         let name = claim.name_any();
         let capacity = claim.status.as_ref().and_then(|status| status.capacity.as_ref()?.get("storage"));

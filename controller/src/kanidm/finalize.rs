@@ -77,10 +77,13 @@ fn is_refusal(code: u16) -> bool {
 
 /// Applies `whenDeleted`, and removes what speaks of the domain if no volume is left to hold it.
 async fn clean_up(pass: &Pass<'_>) -> Result<(), Error> {
-    let (kube, kanidm, selector) = (pass.kube, pass.kanidm, pass.kanidm.names().selector());
-    let (set_api, claim_api) =
-        (kube.api::<StatefulSet>(pass.namespace), kube.api::<PersistentVolumeClaim>(pass.namespace));
-    let (sets, claims) = (list(&set_api, &selector).await?, list(&claim_api, &selector).await?);
+    let kube = pass.kube;
+    let kanidm = pass.kanidm;
+    let selector = pass.kanidm.names().selector();
+    let set_api = kube.api::<StatefulSet>(pass.namespace);
+    let claim_api = kube.api::<PersistentVolumeClaim>(pass.namespace);
+    let sets = list(&set_api, &selector).await?;
+    let claims = list(&claim_api, &selector).await?;
     let crd = call(Api::<CustomResourceDefinition>::all(kube.client.clone()).get_metadata(Kanidm::crd_name())).await?;
 
     // With `--cascade=orphan` the servers run on, and with the CRD nobody decided about this Kanidm.
@@ -108,7 +111,8 @@ async fn clean_up(pass: &Pass<'_>) -> Result<(), Error> {
     }
 
     forget_departures(kube, &pass.key()).await?;
-    let (secrets, name) = (kube.api::<Secret>(pass.namespace), kanidm.names().admin_secret());
+    let secrets = kube.api::<Secret>(pass.namespace);
+    let name = kanidm.names().admin_secret();
     let admin = AdminSecret(call(secrets.get_opt(&name)).await?);
     match admin.0.as_ref().filter(|_| admin.is_made_for(kanidm)) {
         Some(secret) => kube.delete(&secrets, &name, secret.uid(), DeleteParams::default()).await,

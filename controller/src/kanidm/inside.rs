@@ -39,14 +39,16 @@ pub async fn maintain(
         withhold("no server is Ready");
         return Ok(());
     };
-    let (member, sessions) = (observed.contact(&writer.name)?.clone(), &mut memory.sessions);
+    let member = observed.contact(&writer.name)?.clone();
+    let sessions = &mut memory.sessions;
     match passwords::maintain(pass, &mut observed.admin, &mut observed.pin, &member, sessions, world.now).await {
         Ok(hold) => found.passwords = hold,
         Err(error) => found.failures.push(format!("Maintaining the admin passwords: {error}")),
     }
     match observed.tokens.maintain(pass, world, member.server()?, sessions).await {
         Ok(Ok((account, operator))) => {
-            let (origin, session) = (pass.kanidm.spec.origin(), sessions.idm_admin.clone());
+            let origin = pass.kanidm.spec.origin();
+            let session = sessions.idm_admin.clone();
             let tokens =
                 [Some(&operator.token), session.as_ref()].map(|token| token.map_or("", SecretString::expose_secret));
             let id = digest([

@@ -66,7 +66,8 @@ fn judge(job: &Job, pods: &[Pod]) -> State {
         let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
         statuses.iter().find(|status| status.name == SERVER_CONTAINER)?.state.clone()?.terminated
     };
-    let (name, endings) = (job.name_any(), pods.iter().filter_map(ending).collect::<Vec<_>>());
+    let name = job.name_any();
+    let endings = pods.iter().filter_map(ending).collect::<Vec<_>>();
     let said = |code| Some(endings.iter().find(|end| end.exit_code == code)?.message.clone().unwrap_or_default());
     let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
     if let Some(message) = said(0) {

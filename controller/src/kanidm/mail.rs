@@ -64,8 +64,10 @@ pub async fn maintain(
     operator: &Caller,
     idm_admin: Option<&Caller>,
 ) -> Result<(), Setback> {
-    let (kanidm, names) = (pass.kanidm, pass.kanidm.names());
-    let (account, stored) = (names.mail_sender(), own(kanidm, observed).cloned());
+    let kanidm = pass.kanidm;
+    let names = pass.kanidm.names();
+    let account = names.mail_sender();
+    let stored = own(kanidm, observed).cloned();
     let Some(mail) = &kanidm.spec.mail_sender else {
         return Ok(retire(pass, stored, operator).await?);
     };

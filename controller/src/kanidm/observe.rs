@@ -55,9 +55,10 @@ pub struct Observed {
 
 impl Observed {
     pub async fn read(pass: &Pass<'_>, now: Timestamp) -> Result<Self, Error> {
-        let (names, selector) = (pass.kanidm.names(), pass.kanidm.names().selector());
-        let (pods, claims) =
-            (pass.kube.api::<Pod>(pass.namespace), pass.kube.api::<PersistentVolumeClaim>(pass.namespace));
+        let names = pass.kanidm.names();
+        let selector = pass.kanidm.names().selector();
+        let pods = pass.kube.api::<Pod>(pass.namespace);
+        let claims = pass.kube.api::<PersistentVolumeClaim>(pass.namespace);
         let tls_name = pass.kanidm.tls_secret_name();
         let (children, pods, mut claims, pin, admin, agent_secret, tokens, mail, tls, peer_certificates) = tokio::try_join!(
             Children::read(pass),

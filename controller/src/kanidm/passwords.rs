@@ -110,7 +110,8 @@ pub async fn maintain(
     sessions: &mut Sessions,
     now: Timestamp,
 ) -> Result<Option<Hold>, Error> {
-    let (server, domain) = (member.server()?, pin.pin.uuid.clone().unwrap_or_default());
+    let server = member.server()?;
+    let domain = pin.pin.uuid.clone().unwrap_or_default();
     let verdicts = sessions.test_both(pass, admin, &server, &pin.pin, now).await;
 
     let mut next: Pin = pin.pin.clone();
@@ -238,7 +239,8 @@ pub async fn reset(
     let trial: Vec<_> = accounts.iter().map(|account| (*account, SecretString::from("trial"))).collect();
     admin.store(pass, &trial, Mode::DryRun).await?;
 
-    let (mut passwords, mut outcome) = (vec![], Ok(()));
+    let mut passwords = vec![];
+    let mut outcome = Ok(());
     for &account in accounts {
         match pass.kube.as_leader(node.agent()?.recover_account(account, domain)).await {
             Ok(password) => passwords.push((account, password)),

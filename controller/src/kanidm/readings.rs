@@ -19,7 +19,8 @@ fn pod_labels<'a>(key: &'a KanidmKey, pod: &'a str) -> Vec<(&'static str, &'a st
 }
 
 pub fn of_status(key: &KanidmKey, status: &KanidmStatus, has_backups: bool) -> Vec<Reading> {
-    let (own, seconds) = (labels(key), |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second()));
+    let own = labels(key);
+    let seconds = |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second());
     let condition = |type_: &str| status.conditions.iter().find(|condition| condition.type_ == type_);
     let is_ready = condition("Ready").is_some_and(|ready| ready.status == "True");
     let mut all = vec![METRICS.kanidm_ready.reading(&own, is_ready.into())];
@@ -34,7 +35,8 @@ pub fn of_status(key: &KanidmKey, status: &KanidmStatus, has_backups: bool) -> V
     let backup = has_backups.then(|| seconds(&status.last_backup_time).unwrap_or(0));
     all.extend(backup.map(|time| METRICS.backup_last_success_timestamp_seconds.reading(&own, time)));
     for replica in &status.replica_statuses {
-        let (own, expiry) = (pod_labels(key, &replica.pod_name), seconds(&replica.certificate_expiry));
+        let own = pod_labels(key, &replica.pod_name);
+        let expiry = seconds(&replica.certificate_expiry);
         all.push(METRICS.replica_ready.reading(&own, replica.is_ready().into()));
         all.extend(expiry.map(|time| METRICS.replica_certificate_expiry_timestamp_seconds.reading(&own, time)));
     }

@@ -50,8 +50,8 @@ pub async fn read(pass: &Pass<'_>) -> Result<Option<Vec<DynamicObject>>, Error> 
 }
 
 pub fn summarize(pass: &Pass<'_>, object: &DynamicObject) -> Snapshot {
-    let (status, is_ours) =
-        (&object.data["status"], object.labels().get(CLUSTER_LABEL) == pass.kanidm.metadata.name.as_ref());
+    let status = &object.data["status"];
+    let is_ours = object.labels().get(CLUSTER_LABEL) == pass.kanidm.metadata.name.as_ref();
     Snapshot {
         name: object.name_any(),
         created: object.creation_timestamp().map(|time| time.0).unwrap_or_default(),
@@ -63,10 +63,8 @@ pub fn summarize(pass: &Pass<'_>, object: &DynamicObject) -> Snapshot {
 
 /// Unlike a create, an apply refuses a field that the schema lacks.
 pub async fn take(pass: &Pass<'_>, metadata: Value, claim: &str, class: Option<&String>) -> Result<(), Error> {
-    let (name, mut spec) = (
-        metadata["name"].as_str().unwrap_or_default().to_owned(),
-        json!({"source": {"persistentVolumeClaimName": claim}}),
-    );
+    let name = metadata["name"].as_str().unwrap_or_default().to_owned();
+    let mut spec = json!({"source": {"persistentVolumeClaimName": claim}});
     if let Some(class) = class {
         spec["volumeSnapshotClassName"] = json!(class);
     }
@@ -143,7 +141,8 @@ pub async fn maintain(pass: &Pass<'_>, observed: &mut Observed, world: &World) -
 ///
 /// The StatefulSets never name it: their clones would share an identity, and diverge in silence.
 pub async fn seed(pass: &Pass<'_>, observed: &mut Observed, world: &World) -> Result<Option<Hold>, Error> {
-    let (spec, first) = (&pass.kanidm.spec, world.wanted().next());
+    let spec = &pass.kanidm.spec;
+    let first = world.wanted().next();
     let Some(((source, template), first)) = spec.snapshot_source().zip(spec.persistent_storage()).zip(first) else {
         return Ok(None);
     };
@@ -165,9 +164,11 @@ pub async fn seed(pass: &Pass<'_>, observed: &mut Observed, world: &World) -> Re
     let Some(snapshot) = chosen else {
         return Ok(None);
     };
-    let (mut claim, given) = (PersistentVolumeClaim::default(), template.metadata.clone().unwrap_or_default());
-    (claim.metadata.name, claim.metadata.labels, claim.metadata.annotations) =
-        (Some(names::claim(&first.name)), given.labels, given.annotations);
+    let mut claim = PersistentVolumeClaim::default();
+    let given = template.metadata.clone().unwrap_or_default();
+    claim.metadata.name = Some(names::claim(&first.name));
+    claim.metadata.labels = given.labels;
+    claim.metadata.annotations = given.annotations;
     claim.labels_mut().extend(pass.kanidm.names().group_labels(&first.group));
     claim.spec = template.plain_spec().map(|spec| filled_from(spec, snapshot));
     observed.claims.push(pass.kube.put(&pass.kube.api(pass.namespace), &claim, Mode::Real).await?);

@@ -31,11 +31,13 @@ const DEFAULT_VERSIONS: usize = 7;
 
 /// The groups in the spec, and then those that have left it but still have a StatefulSet, a claim or a pod.
 pub fn groups(pass: &Pass<'_>, observed: &Observed) -> Result<Vec<ReplicaGroup>, Error> {
-    let (mut groups, sets) = (pass.kanidm.spec.replica_groups.clone(), observed.children.stateful_sets()?);
+    let mut groups = pass.kanidm.spec.replica_groups.clone();
+    let sets = observed.children.stateful_sets()?;
     // Where nothing says how a pod was placed, the first group's way is known to work.
     let first = groups.first().cloned().unwrap_or_default();
     let stand_in = ReplicaGroup { role: None, services: None, stateful_set_annotations: None, ..first };
-    let (claims, pods) = (observed.claims.iter().map(Resource::meta), observed.pods.values().map(Resource::meta));
+    let claims = observed.claims.iter().map(Resource::meta);
+    let pods = observed.pods.values().map(Resource::meta);
     for left in sets.iter().map(Resource::meta).chain(claims).chain(pods) {
         let name = left.labels.as_ref().and_then(|labels| labels.get(GROUP_LABEL));
         if let Some(name) = name.filter(|name| groups.iter().all(|known| known.name != **name)) {
@@ -48,7 +50,9 @@ pub fn groups(pass: &Pass<'_>, observed: &Observed) -> Result<Vec<ReplicaGroup>,
 }
 
 pub fn world(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<World, Error> {
-    let (kanidm, spec, sets) = (pass.kanidm, &pass.kanidm.spec, observed.children.stateful_sets()?);
+    let kanidm = pass.kanidm;
+    let spec = &pass.kanidm.spec;
+    let sets = observed.children.stateful_sets()?;
     let mut groups = groups(pass, observed)?;
     groups.sort_by_key(|group| (group.is_read_only(), !group.is_primary()));
 
@@ -110,8 +114,10 @@ fn node(
     ordinal: i32,
     now: Timestamp,
 ) -> Result<Node, Error> {
-    let (names, spec) = (pass.kanidm.names(), &pass.kanidm.spec);
-    let (name, role) = (names.pod(&group.name, ordinal), group.role.unwrap_or_default());
+    let names = pass.kanidm.names();
+    let spec = &pass.kanidm.spec;
+    let name = names.pod(&group.name, ordinal);
+    let role = group.role.unwrap_or_default();
     let host_in = |service: &str| {
         format!("{name}.{service}.{}.svc.{}", pass.namespace, pass.settings.cluster_domain).to_ascii_lowercase()
     };
@@ -164,7 +170,8 @@ fn external_links(pass: &Pass<'_>, observed: &Observed) -> Vec<Link> {
     let earlier: Roster = mounted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let links =
         pass.kanidm.spec.external_nodes().iter().zip(&observed.peer_certificates).filter_map(|(peer, found)| {
-            let (address, direction) = (peer.address(), peer.direction.unwrap_or_default());
+            let address = peer.address();
+            let direction = peer.direction.unwrap_or_default();
             let certificate = match found {
                 Ok(certificate) => certificate.to_base64url(),
                 Err(_) if peer.is_optional() => return None,

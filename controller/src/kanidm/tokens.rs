@@ -91,7 +91,8 @@ impl Tokens {
                                manages no identity, and cannot tell whether the servers are in sync";
                 return Ok(Err(Hold::new(NO_TOKEN, message)));
             };
-            let (admin, idm_admin) = (operator.acting_as(admin), operator.acting_as(idm_admin));
+            let admin = operator.acting_as(admin);
+            let idm_admin = operator.acting_as(idm_admin);
             // Whoever manages the account can have its rights, and those of idm_admin are fewer.
             ensure_account(pass, &idm_admin, &name, "system_admins").await?;
             for (group, manager) in GROUPS {
@@ -115,7 +116,8 @@ impl Tokens {
         world: &World,
         name: &str,
     ) -> Result<(), Error> {
-        let (account, prefix) = (format!("{name}-agents"), format!("{name}-beat"));
+        let account = format!("{name}-agents");
+        let prefix = format!("{name}-beat");
         let stored = secrets::bytes(self.secret.as_ref(), HEARTBEAT_FILE)
             .and_then(|json| serde_json::from_slice::<Heartbeats>(json).ok());
         let is_valid = match stored.filter(|stored| stored.prefix == prefix) {

@@ -78,7 +78,8 @@ async fn list<T>(
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
         None => Api::all_with(client.clone(), resource),
     };
-    let (mut params, mut all) = (ListParams::default().limit(500), vec![]);
+    let mut params = ListParams::default().limit(500);
+    let mut all = vec![];
     loop {
         let page = api.list(&params).await?;
         all.extend(page.items.into_iter().map(&read));

@@ -95,7 +95,8 @@ impl Summary {
             let all = || identities.iter().filter(|each| each.kind == kind);
             Count { kind: kind.name(), ready: all().filter(|each| each.status.ready).count(), total: all().count() }
         };
-        let (spec, is_current) = (&kanidm.data["spec"], status.observed_generation == kanidm.metadata.generation);
+        let spec = &kanidm.data["spec"];
+        let is_current = status.observed_generation == kanidm.metadata.generation;
         let mut problems = Vec::from_iter((!is_current).then(unobserved));
         problems.extend(own_problems(&key, &status, now));
         problems.extend(identity_problems(&identities));

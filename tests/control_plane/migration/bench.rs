@@ -26,7 +26,8 @@ fn bench_migration() {
             };
             stream::iter(3..count).for_each_concurrent(16, create).await;
         });
-        let (persons, start) = (legacy.persons(LEGACY_CRD), Instant::now());
+        let persons = legacy.persons(LEGACY_CRD);
+        let start = Instant::now();
         legacy.succeed("");
         let seconds = start.elapsed().as_secs_f64();
         println!("{count} persons: {seconds:.1} s, {:.1}x", seconds / *first.get_or_insert(seconds));

@@ -83,7 +83,8 @@ impl Legacy {
     /// With `ada` and `bob` in the namespace `a`, and `ada` in `b`. The first owns a Secret and a ConfigMap.
     fn new() -> Self {
         let legacy = Self::empty();
-        let (kubectl, pod) = (&legacy.kubectl, kaniop_pod());
+        let kubectl = &legacy.kubectl;
+        let pod = kaniop_pod();
         kubectl.send("create", &documents("tests/samples/legacy-person-crd.yaml")[0]).unwrap();
         let labels = &pod["metadata"]["labels"];
         let spec = json!({
@@ -163,7 +164,8 @@ impl Legacy {
 
     /// Lets a run make this many writes, and cuts it off at the next. Returns whether that happened.
     fn killed_after(&self, writes: usize, work: impl AsyncFnOnce(&Migration) -> Result<String, Error>) -> bool {
-        let (left, is_dead) = (Arc::new(AtomicUsize::new(writes)), Arc::new(AtomicBool::new(false)));
+        let left = Arc::new(AtomicUsize::new(writes));
+        let is_dead = Arc::new(AtomicBool::new(false));
         let dies = is_dead.clone();
         let fuse = FilterLayer::new(move |request: Request<Body>| {
             let is_write = request.method() != Method::GET && !request.uri().to_string().contains("dryRun");
@@ -174,7 +176,8 @@ impl Legacy {
         });
         let outcome = block_on(async {
             let client = ClientBuilder::try_from(self.config().await).unwrap().with_layer(&fuse).build();
-            let (namespace, timeout) = (NAMESPACE.to_owned(), Duration::from_mins(2));
+            let namespace = NAMESPACE.to_owned();
+            let timeout = Duration::from_mins(2);
             let operator_deployment = "kaniop".to_owned();
             let outcome = work(&Migration {
                 client,
@@ -325,7 +328,8 @@ fn without_a_served_legacy_crd_there_is_nothing_to_move() {
 #[test]
 fn kaniward_serves_its_other_kinds_meanwhile_and_takes_the_persons_on_afterwards() {
     let legacy = Legacy::new();
-    let (persons, kubectl) = (legacy.persons(LEGACY_CRD), legacy.kubectl.within("a"));
+    let persons = legacy.persons(LEGACY_CRD);
+    let kubectl = legacy.kubectl.within("a");
     let replica = legacy.installation.start(&[]).unwrap();
     create(&kubectl, &kanidm(json!({})));
     assert!(replica.process.output().contains("Run `kaniward migrate`"));

@@ -7,7 +7,8 @@ use super::*;
 #[test]
 fn a_kill_after_every_single_write_loses_nothing() {
     let legacy = Legacy::new();
-    let (persons, mut phases) = (legacy.persons(LEGACY_CRD), vec![]);
+    let persons = legacy.persons(LEGACY_CRD);
+    let mut phases = vec![];
     while legacy.killed_after(1, Migration::migrate) {
         phases.push(legacy.marker("phase"));
         assert!(phases.len() < 100, "it makes no progress: {phases:?}");
@@ -21,9 +22,12 @@ fn a_kill_after_every_single_write_loses_nothing() {
 #[test]
 fn every_edit_that_was_accepted_meanwhile_is_there_afterwards() {
     let legacy = Legacy::new();
-    let (mut persons, is_over) = (legacy.persons(LEGACY_CRD), AtomicBool::new(false));
-    let (kubectl, path) = (legacy.kubectl.within("b"), "/apis/kaniop.rs/v1beta1/namespaces/b/kanidmpersonsaccounts");
-    let (mut accepted, mut refused) = (0, 0);
+    let mut persons = legacy.persons(LEGACY_CRD);
+    let is_over = AtomicBool::new(false);
+    let kubectl = legacy.kubectl.within("b");
+    let path = "/apis/kaniop.rs/v1beta1/namespaces/b/kanidmpersonsaccounts";
+    let mut accepted = 0;
+    let mut refused = 0;
     scope(|threads| {
         threads.spawn(|| {
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -33,7 +37,8 @@ fn every_edit_that_was_accepted_meanwhile_is_there_afterwards() {
             outcome.unwrap();
         });
         for turn in (0..).take_while(|_| !is_over.load(SeqCst)) {
-            let (name, earlier) = (format!("p{turn}"), format!("p{}", turn - 2));
+            let name = format!("p{turn}");
+            let earlier = format!("p{}", turn - 2);
             let reply = match turn % 4 {
                 0 | 1 => {
                     kubectl.attempt(&format!("create --raw {path} -f -"), &person("b", &name).to_string()).unwrap()

@@ -22,7 +22,8 @@ pub struct Balancer {
 impl Balancer {
     pub fn start() -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let (port, backends) = (listener.local_addr()?.port(), Backends::default());
+        let port = listener.local_addr()?.port();
+        let backends = Backends::default();
         let shared = backends.clone();
         thread::spawn(move || {
             for (turn, client) in listener.incoming().flatten().enumerate() {

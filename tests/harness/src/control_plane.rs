@@ -33,11 +33,13 @@ impl ControlPlane {
     /// Starts one, and waits until it is ready.
     pub fn start() -> Result<Self> {
         let scratch = Scratch::new()?;
-        let (mut etcd, mut api_server) =
-            (Command::new(tools::find("etcd")?), Command::new(tools::find("kube-apiserver")?));
-        let (etcd_port, port) = (free_port()?, free_port()?);
+        let mut etcd = Command::new(tools::find("etcd")?);
+        let mut api_server = Command::new(tools::find("kube-apiserver")?);
+        let etcd_port = free_port()?;
+        let port = free_port()?;
 
-        let (clients, peers) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{}", free_port()?));
+        let clients = format!("http://127.0.0.1:{etcd_port}");
+        let peers = format!("http://127.0.0.1:{}", free_port()?);
         etcd.current_dir(scratch.join("")).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
         etcd.args([
             "--listen-client-urls",

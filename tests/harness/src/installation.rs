@@ -79,7 +79,8 @@ pub struct Replica {
 impl Installation {
     /// Starts a control plane and applies the chart. No replica of `program` runs yet.
     pub fn new(program: impl AsRef<Path>, values: &[&str]) -> Result<Self> {
-        let (plane, balancer) = (ControlPlane::start()?, Balancer::start()?);
+        let plane = ControlPlane::start()?;
+        let balancer = Balancer::start()?;
         let mut objects: Vec<Value> = serde_saphyr::from_multiple(&render_chart(values)?)?;
         for object in &mut objects {
             if object["kind"] == "Service" {
@@ -112,7 +113,8 @@ impl Installation {
     }
 
     fn spawn_through(&self, kubeconfig: &Path, arguments: &[&str]) -> Result<Replica> {
-        let (webhook_port, probe_port) = (free_port()?, free_port()?);
+        let webhook_port = free_port()?;
+        let probe_port = free_port()?;
         let name = format!("kaniward-{webhook_port}");
         let mut command = Command::new(&self.program);
         // Flags are also variables, and the caller's environment is not a pod's.

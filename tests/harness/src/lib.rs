@@ -94,7 +94,8 @@ impl TestCertificate {
 
     /// A certificate for `host`, valid for a month.
     pub fn new(host: &str) -> Result<Self> {
-        let (now, lifetime) = (Timestamp::now(), SignedDuration::from_hours(30 * 24));
+        let now = Timestamp::now();
+        let lifetime = SignedDuration::from_hours(30 * 24);
         let authority = Authority::generate("test", now, lifetime)?;
         let mut certificate = authority.issue(Purpose::Server, &[host.to_owned()], now, lifetime)?;
         let key = certificate.split_off(certificate.rfind("-----BEGIN").context("the leaf has no key")?);

@@ -56,7 +56,8 @@ impl Scratch {
 
     /// Writes a file inside it, all at once, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
-        let (path, staged) = (self.join(name), self.join(format!("{name}.staged")));
+        let path = self.join(name);
+        let staged = self.join(format!("{name}.staged"));
         fs::create_dir_all(path.parent().context("no parent")?)?;
         fs::write(&staged, content)?;
         fs::rename(staged, &path)?;

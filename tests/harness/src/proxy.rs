@@ -70,7 +70,8 @@ impl Proxy {
             base64::Engine::decode(&base64::prelude::BASE64_STANDARD, cluster("certificate-authority-data")?)?;
         let trust = tls::public_client(&Certificate::all_from_pem(&authority)?)?;
         let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(trust).build()?;
-        let (shared, scratch) = (Shared { plan: Arc::default(), client, server: cluster("server")? }, Scratch::new()?);
+        let shared = Shared { plan: Arc::default(), client, server: cluster("server")? };
+        let scratch = Scratch::new()?;
 
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
@@ -127,7 +128,8 @@ impl Proxy {
 
 impl Plan {
     fn fall_silent(&mut self) {
-        (self.is_silent, self.era) = (true, self.era + 1);
+        self.is_silent = true;
+        self.era = self.era + 1;
     }
 
     /// Counts a write, and returns whether it is the one to get this fault.
@@ -159,7 +161,8 @@ async fn handle(State(shared): State<Shared>, request: Request) -> Response {
 
 async fn forward(shared: Shared, request: Request) -> Result<Response> {
     let (mut head, body) = request.into_parts();
-    let (path, target) = (head.uri.path().to_owned(), head.uri.path_and_query().context("no path")?.to_string());
+    let path = head.uri.path().to_owned();
+    let target = head.uri.path_and_query().context("no path")?.to_string();
     let is_write = head.method != Method::GET && !target.contains("dryRun") && !path.contains("/events");
     let (era, was_silent) = {
         let plan = shared.plan();
@@ -184,7 +187,8 @@ async fn forward(shared: Shared, request: Request) -> Result<Response> {
     }
     let bytes = reply.bytes().await?;
     if is_write && status.is_success() {
-        let (mut plan, meta) = (shared.plan(), serde_json::from_slice::<Value>(&bytes)?["metadata"].take());
+        let mut plan = shared.plan();
+        let meta = serde_json::from_slice::<Value>(&bytes)?["metadata"].take();
         let version = json!([meta["name"], meta["resourceVersion"]]);
         plan.writes.push(format!("{} {path}", head.method));
         let has_changed =

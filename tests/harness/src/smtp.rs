@@ -25,7 +25,8 @@ impl Mailbox {
         let shared = mailbox.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (config, mailbox) = (config.clone(), shared.clone());
+                let config = config.clone();
+                let mailbox = shared.clone();
                 thread::spawn(move || mailbox.converse(config, stream).ok());
             }
         });

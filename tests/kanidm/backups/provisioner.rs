@@ -40,7 +40,9 @@ impl Provisioner {
             kubectl.send("apply", &class).unwrap();
             eventually("the CRD", || kubectl.get("volumesnapshots")).unwrap();
         });
-        let (stop, kubectl, disks) = (Arc::new(AtomicBool::new(false)), kubectl.clone(), Scratch::new().unwrap());
+        let stop = Arc::new(AtomicBool::new(false));
+        let kubectl = kubectl.clone();
+        let disks = Scratch::new().unwrap();
         let stopped = stop.clone();
         let thread = thread::spawn(move || {
             while !stopped.load(Ordering::Relaxed) {
@@ -70,7 +72,8 @@ fn serve(kubectl: &Kubectl, disks: &Scratch) -> Result<()> {
         objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == *name)
     };
     for object in objects.iter().filter(|object| !folder(object).exists()) {
-        let (meta, spec) = (&object["metadata"], &object["spec"]);
+        let meta = &object["metadata"];
+        let spec = &object["spec"];
         if object["kind"] == "VolumeSnapshot" {
             let status = if spec["volumeSnapshotClassName"] == "broken" {
                 fs::create_dir(folder(object))?;

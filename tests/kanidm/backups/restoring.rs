@@ -31,7 +31,8 @@ impl Site {
         self.kubectl.feed("apply -f -", &example.replace("image: busybox", "image: lab.local/busybox:1")).unwrap();
         until("the pod", || Ok(self.is_pod_ready("transfer"))).unwrap();
         for (name, content) in files {
-            let (scratch, copy) = (Scratch::new().unwrap(), self.volume("transfer").join(name));
+            let scratch = Scratch::new().unwrap();
+            let copy = self.volume("transfer").join(name);
             let local = scratch.write(name, content).unwrap();
             // An exec's input is sometimes cut short, which is why the manual compares checksums.
             until("a whole copy", || {
@@ -98,7 +99,8 @@ fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace()
     site.run("delete kanidmbackup/nightly kanidmrestore/rewind --cascade=foreground");
     assert_eq!(site.exported(&backup, "file"), file, "the claim outlives its resource");
 
-    let (domain, other) = (site.domain(), site.neighbour("restore-elsewhere"));
+    let domain = site.domain();
+    let other = site.neighbour("restore-elsewhere");
     site.delete();
     other.claim_with(&[("copy.json.gz", &file)]);
     other.apply(&replicas(2));

@@ -58,9 +58,10 @@ impl Site {
     /// The authorization code flow, to the claims of the user-info route.
     fn log_in_to_app(&self, secret: &str) -> anyhow::Result<Value> {
         // The example of RFC 7636.
-        let (verifier, challenge) =
-            ("dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk", "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM");
-        let (client, back) = (self.client(PODS[0])?, "https://app.example.com/back");
+        let verifier = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk";
+        let challenge = "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM";
+        let client = self.client(PODS[0])?;
+        let back = "https://app.example.com/back";
         let session = client.login("ada", PASSWORD)?;
         let request = json!({
             "response_type": "code", "client_id": self.secret(CLIENT_SECRET, "CLIENT_ID"), "state": "s", "redirect_uri": back,
@@ -144,7 +145,8 @@ fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() 
         &site.kubectl,
         &robot(json!([{"label": "read"}, {"label": "write", "purpose": "readwrite", "secretName": "writer"}])),
     );
-    let (first, writer) = (site.secret(SECRET, "token"), site.secret("writer", "token"));
+    let first = site.secret(SECRET, "token");
+    let writer = site.secret("writer", "token");
     assert!(site.accepts(&writer));
     applied(&site.kubectl, &robot(json!([{"label": "read"}])));
     assert!(!site.accepts(&writer) && !site.kubectl.has("secret/writer").unwrap());
@@ -165,8 +167,8 @@ fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() 
 
     // One credential that fails neither repeats a rotation nor costs the token that it was to follow.
     site.kubectl.put_secret("theirs", &json!({"token": "theirs"})).unwrap();
-    let (read, blocked) =
-        (json!({"label": "read", "expiry": "2040-01-01T00:00:00Z"}), json!({"label": "next", "secretName": "theirs"}));
+    let read = json!({"label": "read", "expiry": "2040-01-01T00:00:00Z"});
+    let blocked = json!({"label": "next", "secretName": "theirs"});
     held(&site.kubectl, &robot(json!([read, blocked])), "SecretNotOurs");
     let ask = || drop(site.run("annotate kanidmsa/robot kaniop.rs/force-secret-rotation=now"));
     let rotated = site.after(SECRET, "token", ask);

@@ -72,7 +72,8 @@ fn kaniops_samples_converge_in_the_worst_order_and_then_nothing_is_written() {
         [&site, &apps]
             .map(|site| site.run("get kaniop,secrets,events -o jsonpath={.items[*].metadata.resourceVersion}"))
     };
-    let (before, seen) = (versions(), site.requests().len());
+    let before = versions();
+    let seen = site.requests().len();
     site.await_resyncs(2);
     let mut requests = site.requests().split_off(seen);
     assert!(requests.iter().any(|request| request == "POST /v1/raw/search"), "{requests:?}");
@@ -118,11 +119,13 @@ fn changes_reach_kanidm_and_changes_there_are_put_right() {
         &site.robot("robot", &json!({"serviceAccountAttributes": {"accountExpire": "2020-01-01T00:00:00Z"}})),
     );
     kubectl.await_condition("kanidmsa/robot", "Valid", "Expired").unwrap();
-    let (ada, team, app) = (site.entry("person/ada"), site.entry("group/team"), site.entry("oauth2/app"));
+    let ada = site.entry("person/ada");
+    let team = site.entry("group/team");
+    let app = site.entry("oauth2/app");
     assert_eq!(json!([ada["legalname"], ada["mail"]]), json!([["A. L."], ["b@example.com", "a@example.com"]]));
     assert_eq!(json!([team["member"], team["authsession_expiry"]]), json!([["bob@idm.example.com"], null]));
-    let (scopes, claims) =
-        (json!([r#"team@idm.example.com: {"openid"}"#]), json!([r#"role:team@idm.example.com: :"b""#]));
+    let scopes = json!([r#"team@idm.example.com: {"openid"}"#]);
+    let claims = json!([r#"role:team@idm.example.com: :"b""#]);
     assert_eq!(
         json!([app["oauth2_rs_origin"], app["oauth2_rs_scope_map"], app["oauth2_rs_claim_map"]]),
         json!([null, scopes, claims])

@@ -138,7 +138,8 @@ fn a_tenant_keeps_its_own_entries_through_a_restore_and_gets_no_others() {
     assert_eq!(site.entry("person/boss")["displayname"], json!(["boss"]));
 
     // The namespace goes, and the Kanidm too, with every record that Kubernetes had.
-    let (namespace, spec) = (&tenant.kubectl.namespace, site.kubectl.get(IDM).unwrap()["spec"].take());
+    let namespace = &tenant.kubectl.namespace;
+    let spec = site.kubectl.get(IDM).unwrap()["spec"].take();
     tenant.run(&format!("delete namespace {namespace}"));
     assert!(site.has_person(PODS[0], "ada").unwrap());
     let local = applied(&site.kubectl, &site.person("local", &json!({})));
@@ -191,7 +192,8 @@ fn a_retained_entry_keeps_its_record_and_tokens_through_an_outage() {
     let site = open_site("outage");
     let tenant = site.neighbour("outage-tenant");
     let robot = site.robot("robot", &json!({"apiTokens": [{"label": "read"}], "deletionPolicy": "Retain"}));
-    let (uuid, token) = (applied(&tenant.kubectl, &robot), tenant.secret("robot-read-api-token", "token"));
+    let uuid = applied(&tenant.kubectl, &robot);
+    let token = tenant.secret("robot-read-api-token", "token");
     site.run(&format!("annotate {IDM} kaniop.rs/paused=true"));
     held(&tenant.kubectl, &site.person("witness", &json!({})), "KanidmUnavailable");
     tenant.run("delete kanidmsa robot");

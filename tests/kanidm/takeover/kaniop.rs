@@ -22,7 +22,8 @@ impl Site {
     /// An object with another as its controller.
     pub fn owned(&self, object: Value, owner: &str) -> Value {
         let owner = self.kubectl.get(owner).unwrap();
-        let (meta, kind) = (&owner["metadata"], &owner["kind"]);
+        let meta = &owner["metadata"];
+        let kind = &owner["kind"];
         let reference = json!({
             "apiVersion": owner["apiVersion"],
             "kind": kind,
@@ -137,7 +138,8 @@ fn stateful_set(spec: &Value, count: usize) -> Value {
     }
     let pod = &mut set["spec"]["template"]["spec"];
     let server = &mut pod["containers"][0];
-    (server["image"], server["readinessProbe"]["periodSeconds"]) = (spec["image"].clone(), json!(1));
+    server["image"] = spec["image"].clone();
+    server["readinessProbe"]["periodSeconds"] = json!(1);
     if count > 1 {
         server["command"] = json!(["kanidmd", "server", "-c", "/run/kanidm/$(POD_NAME).toml"]);
         push(

@@ -87,7 +87,8 @@ fn one_server_keeps_its_data_passwords_secrets_and_version() {
         managed_by_kaniop(&tenant.kubectl, &site.person(name, &json!({})));
     }
     tenant.run("delete person leaver --wait=false");
-    let (kept, password) = (site.uids("pvc/kanidm-data-idm-main-0 service/idm"), site.password("admin").unwrap());
+    let kept = site.uids("pvc/kanidm-data-idm-main-0 service/idm");
+    let password = site.password("admin").unwrap();
 
     let set_password = |password: &str| {
         site.kubectl
@@ -127,7 +128,9 @@ fn one_server_keeps_its_data_passwords_secrets_and_version() {
 
 fn replication_goes_on_while_three_servers_are_replaced() {
     let site = Site::by_kaniop("inherited-three", 3, &json!({}));
-    let (claims, certificate, first) = (site.uids("pvc"), site.certificate(PODS[0]), site.pod_uid(PODS[0]));
+    let claims = site.uids("pvc");
+    let certificate = site.certificate(PODS[0]);
+    let first = site.pod_uid(PODS[0]);
     site.kubectl.put_secret("north", &json!({"cert": certificate})).unwrap();
     let peer = json!({
         "name": "north",

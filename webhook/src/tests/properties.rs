@@ -42,7 +42,8 @@ fn odd_value(old: &Value, rng: &mut Rng) -> Value {
             rng.choice([Value::Null, json!([]), json!({}), json!([null]), json!(true), json!(0.5), json!("")]).unwrap()
         }
         Value::String(text) => {
-            let (cut, more) = (text.floor_char_boundary(rng.usize(..=text.len())), rng.choice(TEXTS).unwrap());
+            let cut = text.floor_char_boundary(rng.usize(..=text.len()));
+            let more = rng.choice(TEXTS).unwrap();
             json!(format!(
                 "{}{}{}",
                 &text[..cut],
@@ -72,7 +73,8 @@ fn disturb(value: &mut Value, rng: &mut Rng) {
 
 #[tokio::test]
 async fn any_review_gets_a_safe_verdict_and_a_patch_that_applies_once() {
-    let (reviews, mut denied) = (reviews(), 0);
+    let reviews = reviews();
+    let mut denied = 0;
     for seed in 0..CASES {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);

@@ -8,7 +8,8 @@ use crate::{
 };
 
 pub(super) fn check_person(check: &mut Checker, spec: &PersonSpec) {
-    let (at, own) = (|name: &str| format!("spec.personAttributes.{name}"), &spec.person_attributes);
+    let at = |name: &str| format!("spec.personAttributes.{name}");
+    let own = &spec.person_attributes;
     check.syntax(&at("displayname"), &own.displayname, syntax::ONE_LINE);
     check.syntax(&at("legalname"), &own.legalname, syntax::ONE_LINE);
     check_mail(check, &at("mail"), own.mail.as_ref());
@@ -32,7 +33,8 @@ pub(super) fn check_person(check: &mut Checker, spec: &PersonSpec) {
 }
 
 pub(super) fn check_service_account(check: &mut Checker, name: &str, spec: &ServiceAccountSpec) {
-    let (at, own) = (|name: &str| format!("spec.serviceAccountAttributes.{name}"), &spec.service_account_attributes);
+    let at = |name: &str| format!("spec.serviceAccountAttributes.{name}");
+    let own = &spec.service_account_attributes;
     check.syntax(&at("displayname"), &own.displayname, syntax::ONE_LINE);
     check.syntax(&at("entryManagedBy"), &own.entry_managed_by, syntax::ENTRY_REFERENCE);
     check_mail(check, &at("mail"), own.mail.as_ref());

@@ -30,7 +30,8 @@ const GIDS: [RangeInclusive<i64>; 4] = [1000..=60_000, 60_578..=61_183, 65_520..
 
 /// Everything that is wrong with an identity. `version` is that of its Kanidm, if that is known.
 pub fn check_identity(meta: &ObjectMeta, target: &Target, spec: &Spec, version: Option<Minor>) -> Findings {
-    let (mut check, name) = (Checker::default(), meta.name.as_deref().unwrap_or_default());
+    let mut check = Checker::default();
+    let name = meta.name.as_deref().unwrap_or_default();
     check_target(&mut check, target, target.name_field(name));
     let revive = annotations::get(meta, REVIVE).map(str::to_owned);
     check.one_of(&format!("metadata.annotations[{REVIVE}]"), &revive, &["true", "false"]);
@@ -58,8 +59,10 @@ fn check_target(check: &mut Checker, target: &Target, field: &str) {
 
 /// Changes that would leave the entry behind. The stored object and the new spec are JSON, as they may not decode.
 pub fn check_identity_transition(namespace: &str, name: &str, stored: &Value, new: &Value) -> Findings {
-    let (old, status) = (&stored["spec"], decode::<IdentityStatus>(stored, "status").unwrap_or_default());
-    let (was, is) = (Target::of(namespace, name, old), Target::of(namespace, name, new));
+    let old = &stored["spec"];
+    let status = decode::<IdentityStatus>(stored, "status").unwrap_or_default();
+    let was = Target::of(namespace, name, old);
+    let is = Target::of(namespace, name, new);
     let is_public = |spec: &Value| spec["public"] == true;
     let changes = [
         ("spec.kanidmRef", was.kanidm != is.kanidm, was.kanidm.to_string()),

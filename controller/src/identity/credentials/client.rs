@@ -26,8 +26,10 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) ->
     if !spec.is_public() {
         let outcome = keep_secret(managed, spec).await;
         let outcome = managed.conclude(SECRET, outcome)?;
-        let (report, name) = (&mut managed.visit.report, client_secret_name(managed.visit.identity.name()));
-        (is_done, report.status.secret_name) = (outcome.is_ok(), outcome.is_ok().then_some(name));
+        let report = &mut managed.visit.report;
+        let name = client_secret_name(managed.visit.identity.name());
+        is_done = outcome.is_ok();
+        report.status.secret_name = outcome.is_ok().then_some(name);
         let optional = [
             ("SecretRotated", spec.secret_rotation.is_some()),
             ("SecretTemplateSynced", spec.secret_template.is_some()),
@@ -46,11 +48,12 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) ->
 
 async fn keep_secret(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<(), Setback> {
     managed.begin(SECRET)?;
-    let (identity, operator, id) =
-        (managed.visit.identity.clone(), &managed.directory.link.operator, managed.entry.name().to_owned());
+    let identity = managed.visit.identity.clone();
+    let operator = &managed.directory.link.operator;
+    let id = managed.entry.name().to_owned();
     let mut slot = Slot::open(managed.visit, client_secret_name(identity.name())).await?;
-    let (stored, is_due) =
-        (slot.text(CLIENT_SECRET_KEY), slot.is_due(&identity, spec.secret_rotation, managed.visit.now));
+    let stored = slot.text(CLIENT_SECRET_KEY);
+    let is_due = slot.is_due(&identity, spec.secret_rotation, managed.visit.now);
     let content = |secret: &str| {
         let aliases = spec.secret_key_aliases.clone().unwrap_or_default();
         let ids = aliases

@@ -35,7 +35,8 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) 
     }
     let outcome = keep(managed, spec, name.clone()).await;
     let outcome = managed.conclude(CONDITION, outcome)?;
-    let (report, is_done) = (&mut managed.visit.report, outcome.is_ok());
+    let report = &mut managed.visit.report;
+    let is_done = outcome.is_ok();
     report.status.credentials_secret = is_done.then_some(name);
     report.note(CONDITION, outcome);
     Ok(is_done)
@@ -43,7 +44,8 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) 
 
 async fn keep(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec, name: String) -> Result<(), Setback> {
     managed.begin(CONDITION)?;
-    let (identity, manager) = (managed.visit.identity.clone(), managed.directory.manager_of(&managed.entry)?);
+    let identity = managed.visit.identity.clone();
+    let manager = managed.directory.manager_of(&managed.entry)?;
     let route = format!("/v1/service_account/{}/_credential", managed.entry.uuid());
     let mut slot = Slot::open(managed.visit, name).await?;
     let content = |password: &str, id: &str, is_new| Content {

@@ -58,7 +58,8 @@ async fn follow(
     source: &SecretKeyRef,
 ) -> Result<(), Setback> {
     managed.begin(condition)?;
-    let (secret, key) = (vault::read(managed.visit, &source.name).await?, source.key.as_deref().unwrap_or("password"));
+    let secret = vault::read(managed.visit, &source.name).await?;
+    let key = source.key.as_deref().unwrap_or("password");
     let text = secrets::text(secret.as_ref(), key).unwrap_or_default();
     // A file ends in a line break, and nobody can type one into a login.
     let password = text.trim_end_matches(['\r', '\n']);
@@ -72,7 +73,8 @@ async fn follow(
 
     managed.visit.confirm().await?;
     managed.visit.hub.wakes.watch(&managed.visit.identity.key(), [Topic::Policy(managed.directory.kanidm.clone())]);
-    let (operator, route) = (&managed.directory.link.operator, format!("/v1/person/{}", managed.entry.uuid()));
+    let operator = &managed.directory.link.operator;
+    let route = format!("/v1/person/{}", managed.entry.uuid());
     if attribute == PRIMARY {
         set_primary(operator, &route, password).await?;
     } else {
@@ -122,7 +124,8 @@ struct Intent {
 async fn issue_link(managed: &mut Managed<'_, '_>, spec: &PersonSpec) -> Result<(), Setback> {
     managed.begin(LINK)?;
     managed.visit.confirm().await?;
-    let (visit, link) = (&*managed.visit, &managed.directory.link);
+    let visit = &*managed.visit;
+    let link = &managed.directory.link;
     let mut slot = Slot::open(visit, format!("{}-kanidm-reset-link", visit.identity.name())).await?;
     if slot.is_requested(&visit.identity, RESET_LINK) {
         let ttl = spec.credentials_token_ttl.unwrap_or(DEFAULT_TTL);

@@ -39,7 +39,9 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) 
 
 async fn keep_all(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<(), Setback> {
     managed.begin(CONDITION)?;
-    let (mut statuses, mut failed, mut outcome) = (vec![], vec![], Ok(()));
+    let mut statuses = vec![];
+    let mut failed = vec![];
+    let mut outcome = Ok(());
     let secrets = vault::only_copies(managed.visit).await?;
     let stored: Vec<_> = secrets.iter().filter_map(|secret| secret.labels().get(LABEL)).collect();
     if let Some(wanted) = &spec.api_tokens {
@@ -106,7 +108,8 @@ async fn keep(
     token: &ApiToken,
     existing: &[kanidm::ApiToken],
 ) -> Result<ApiTokenStatus, Setback> {
-    let (visit, purpose) = (&*managed.visit, token.purpose.unwrap_or_default());
+    let visit = &*managed.visit;
+    let purpose = token.purpose.unwrap_or_default();
     let expiry = token.expiry.as_ref().and_then(|time| time.parse().ok()).map(Timestamp::as_second);
     let mut slot = Slot::open(visit, token.secret_name(visit.identity.name())).await?;
     if expiry.is_some_and(|expiry| expiry <= visit.now.as_second()) {

@@ -90,7 +90,9 @@ fn cancelled<T>() -> Result<T, Setback> {
 
 impl Directory {
     pub fn new(kanidm: KanidmKey, link: Link, wakes: Arc<Wakes>) -> Self {
-        let (reads, creates, writers) = (Batch::default(), Batch::default(), Semaphore::new(WRITERS));
+        let reads = Batch::default();
+        let creates = Batch::default();
+        let writers = Semaphore::new(WRITERS);
         Self { kanidm, link, wakes, state: Mutex::default(), reads, creates, writers, since: Instant::now() }
     }
 
@@ -102,7 +104,8 @@ impl Directory {
     /// Makes the next visit read everything again.
     pub fn expire(&self) {
         let mut state = locked(&self.state);
-        (state.is_current, state.audits_done) = (false, 0);
+        state.is_current = false;
+        state.audits_done = 0;
     }
 
     async fn ask(&self, ask: Ask) -> Result<(), Setback> {
@@ -184,7 +187,8 @@ impl Directory {
 
     /// One bad entry fails a whole request, so a refused one is halved until that entry stands alone.
     async fn create_all(&self, entries: &[Value]) -> Vec<Result<(), Setback>> {
-        let (mut outcomes, mut parts): (_, Vec<_>) = (vec![], entries.chunks(CREATES_PER_REQUEST).rev().collect());
+        let mut outcomes = vec![];
+        let mut parts: Vec<_> = entries.chunks(CREATES_PER_REQUEST).rev().collect();
         while let Some(part) = parts.pop() {
             match self.link.operator.post("/v1/raw/create", json!({"entries": part})).await.map_err(Setback::from) {
                 Err(Setback::Held(_)) if part.len() > 1 => parts.extend(part.chunks(part.len().div_ceil(2)).rev()),

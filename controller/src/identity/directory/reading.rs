@@ -93,7 +93,9 @@ impl Directory {
         state.auditable = found.iter().filter(has_secret).filter(|entry| entry.name() != RECORD_KEY).count();
         let known: Vec<_> = state.snapshot.entries().map(|entry| entry.uuid().to_owned()).collect();
         let news = state.snapshot.update(&known, found);
-        (state.seal, state.is_current, state.bin) = (Some(seal), true, None);
+        state.seal = Some(seal);
+        state.is_current = true;
+        state.bin = None;
         drop(state);
         // Nobody has looked at the first copy yet.
         if !known.is_empty() {
@@ -145,7 +147,8 @@ impl Directory {
 
     /// The secret of an OAuth2 client that nobody may log in to: Kanidm makes it, and shows it only to admins.
     async fn read_key(&self) -> Result<SecretString, Error> {
-        let (operator, path) = (&self.link.operator, format!("/v1/oauth2/{RECORD_KEY}/_basic_secret"));
+        let operator = &self.link.operator;
+        let path = format!("/v1/oauth2/{RECORD_KEY}/_basic_secret");
         match operator.read(&path).await {
             Ok(Some(key)) => return Ok(key),
             Ok(None) | Err(Error::Kanidm(kaniward_client::Error::Status { status: 404, .. })) => {}

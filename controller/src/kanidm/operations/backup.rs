@@ -71,11 +71,12 @@ async fn prepare(
     }
     let stem = names::export_stem(&operation.name(), operation.now);
     let status = &mut operation.status;
-    (status.file, status.ldif_file) =
-        (Some(format!("{stem}.json.gz")), (spec.format == Some(Format::Ldif)).then(|| format!("{stem}.ldif")));
-    (status.claim_name, status.pod_name) = (Some(spec.claim_name.clone().unwrap_or(own)), Some(node.name.clone()));
-    (status.observed_target_uid, status.contents.domain_uuid) =
-        (pass.kanidm.uid(), world.pin.uuid.clone().unwrap_or_default());
+    status.file = Some(format!("{stem}.json.gz"));
+    status.ldif_file = (spec.format == Some(Format::Ldif)).then(|| format!("{stem}.ldif"));
+    status.claim_name = Some(spec.claim_name.clone().unwrap_or(own));
+    status.pod_name = Some(node.name.clone());
+    status.observed_target_uid = pass.kanidm.uid();
+    status.contents.domain_uuid = world.pin.uuid.clone().unwrap_or_default();
     let phase = if spec.volume_snapshot_class_name.is_some() { Phase::Snapshotting } else { Phase::Exporting };
     Ok(Verdict::At(phase, format!("Backing {} up", node.name)))
 }
@@ -85,9 +86,11 @@ async fn export(
     spec: &BackupSpec,
     Target { pass, world, .. }: &Target<'_>,
 ) -> Result<Verdict, Error> {
-    let (status, clone) = (operation.status.clone(), format!("{}-clone", operation.name()));
-    let (pod, file, claim) =
-        (status.pod_name.unwrap_or_default(), status.file.unwrap_or_default(), status.claim_name.unwrap_or_default());
+    let status = operation.status.clone();
+    let clone = format!("{}-clone", operation.name());
+    let pod = status.pod_name.unwrap_or_default();
+    let file = status.file.unwrap_or_default();
+    let claim = status.claim_name.unwrap_or_default();
     if status.phase == Phase::Snapshotting {
         let snapshot = match operation
             .snapshot(pass, &clone, &names::claim(&pod), spec.volume_snapshot_class_name.as_ref(), true)

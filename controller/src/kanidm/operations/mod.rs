@@ -242,13 +242,16 @@ impl<'a> Operation<'a> {
         }
         let since = stored.phase_since.clone().filter(|_| phase == stored.phase).unwrap_or(Time(self.now));
         let status = &mut self.status;
-        (status.phase, status.phase_since, status.message, status.conditions) = (phase, Some(since), message, all.list);
+        status.phase = phase;
+        status.phase_since = Some(since);
+        status.message = message;
+        status.conditions = all.list;
         status.observed_generation = self.object.metadata.generation;
         if status == stored {
             return Ok(());
         }
-        let (kube, patch) =
-            (&self.context.kube, json!({"metadata": {"uid": self.object.uid()}, "status": self.status}));
+        let kube = &self.context.kube;
+        let patch = json!({"metadata": {"uid": self.object.uid()}, "status": self.status});
         kube.merge_status(&self.api(), &self.name(), &patch).await?;
         if phase.is_final() && !is_copy(&self.object.metadata) {
             let outcomes =
@@ -256,8 +259,8 @@ impl<'a> Operation<'a> {
             outcomes.count(&[("result", if phase == Phase::Completed { "success" } else { "failure" })], true);
         }
         if phase != stored.phase {
-            let (type_, message) =
-                (if phase == Phase::Failed { EventType::Warning } else { EventType::Normal }, &self.status.message);
+            let type_ = if phase == Phase::Failed { EventType::Warning } else { EventType::Normal };
+            let message = &self.status.message;
             info!(?phase, "{message}");
             kube.event(&self.object.object_ref(&self.resource), type_, &reason, message).await;
         }

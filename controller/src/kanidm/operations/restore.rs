@@ -82,9 +82,11 @@ fn is_paused(kanidm: &Kanidm) -> bool {
 /// Finds the file, and chooses the server. That need not be Ready, but every agent must be able to hear of the restore.
 async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, world: &World) -> Result<Verdict, Error> {
     let wait = |what: String| Ok(Verdict::At(Phase::Pending, format!("Waiting for {what}")));
-    let (mut claim, mut file) = (None, spec.source.local.as_ref().map(|local| local.file_name.clone()));
+    let mut claim = None;
+    let mut file = spec.source.local.as_ref().map(|local| local.file_name.clone());
     if let Some(source) = &spec.source.claim {
-        (claim, file) = (Some(source.name.clone()), Some(source.file_name.clone()));
+        claim = Some(source.name.clone());
+        file = Some(source.file_name.clone());
     } else if let Some(source) = &spec.source.backup {
         let resource = ApiResource::erase::<KanidmBackup>(&());
         let api = Api::<DynamicObject>::namespaced_with(
@@ -98,7 +100,9 @@ async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, world: &Worl
         let status: OperationStatus = decode(&backup.data, "status").unwrap_or_default();
         match status.phase {
             Phase::Completed => {
-                (claim, file, operation.status.contents) = (status.claim_name, status.file, status.contents);
+                claim = status.claim_name;
+                file = status.file;
+                operation.status.contents = status.contents;
             }
             Phase::Failed => {
                 return Ok(Verdict::Failed(format!("KanidmBackup {} has failed: {}", source.name, status.message)));
@@ -111,7 +115,8 @@ async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, world: &Worl
     {
         return Ok(Verdict::Failed(format!("Claim {} does not exist", quote(claim))));
     }
-    (operation.status.claim_name, operation.status.file) = (claim, file);
+    operation.status.claim_name = claim;
+    operation.status.file = file;
 
     if spec.to_snapshot.is_none() {
         let others = list(&operation.api(), "").await?;
@@ -152,8 +157,8 @@ fn deaf(world: &World) -> Option<String> {
 }
 
 fn task(status: &OperationStatus, kanidm: &Kanidm, world: &World, to: Destination) -> Task {
-    let (file, agents) =
-        (status.file.clone().unwrap_or_default(), world.nodes.iter().filter(|node| node.report.is_ok()));
+    let file = status.file.clone().unwrap_or_default();
+    let agents = world.nodes.iter().filter(|node| node.report.is_ok());
     Task {
         kanidm: kanidm.name_any(),
         domain: world.domain.clone(),
@@ -210,7 +215,8 @@ fn epoch(operation: &Operation<'_>) -> String {
 
 /// Writes the restore into the pin, unless that has been done. From here on the servers act on it.
 async fn commit(operation: &Operation<'_>, Target { pass, observed, world }: &mut Target<'_>) -> Result<(), Error> {
-    let (mut pin, status) = (observed.pin.pin.clone(), &operation.status);
+    let mut pin = observed.pin.pin.clone();
+    let status = &operation.status;
     if pin.history.epoch == Some(epoch(operation)) || status.phase != Phase::Quiescing {
         return Ok(());
     }
@@ -276,7 +282,8 @@ async fn make_snapshot(
     wanted: &ToSnapshot,
     Target { pass, world, .. }: &Target<'_>,
 ) -> Result<Verdict, Error> {
-    let (status, claim) = (operation.status.clone(), format!("{}-restored", operation.name()));
+    let status = operation.status.clone();
+    let claim = format!("{}-restored", operation.name());
     if status.phase == Phase::Validating {
         operation.ensure_claim(pass, &claim, like_own(pass).unwrap_or_default(), true).await?;
         let task = task(&status, pass.kanidm, world, Destination::Volume);

@@ -51,7 +51,8 @@ impl Operation<'_> {
     }
 
     fn check_own(&self, kind: &str, found: &impl Resource) -> Result<(), Error> {
-        let (meta, uid) = (found.meta(), self.object.metadata.uid.as_deref());
+        let meta = found.meta();
+        let uid = self.object.metadata.uid.as_deref();
         let name = meta.name.as_deref().unwrap_or_default();
         let is_own = kaniward_api::annotations::get(meta, MADE_BY) == uid;
         is_own

@@ -37,8 +37,8 @@ fn keep(world: &World, pin: &String) -> Decision {
     let members: Vec<_> = world.nodes.iter().filter(|node| world.is_member(node)).collect();
     if !members.is_empty() {
         let next = noted(world, &members);
-        let (version, groups) =
-            (next.version.as_deref().unwrap_or("of an unknown version"), Vec::from_iter(next.groups.clone()));
+        let version = next.version.as_deref().unwrap_or("of an unknown version");
+        let groups = Vec::from_iter(next.groups.clone());
         let note = format!("The domain runs on Kanidm {version}, in {}", groups.join(", "));
         let step = (next != *history)
             .then(|| Action::Pin(Pin { uuid: Some(pin.clone()), history: next }).because("PinUpdated", note));

@@ -78,7 +78,8 @@ pub fn replicas(world: &World, group: &str) -> i32 {
 
 pub fn decide(world: &World) -> Decision {
     let marks = world.nodes.iter().filter_map(|node| {
-        let (claim, mark) = (node.claim.as_ref()?, release(world, node));
+        let claim = node.claim.as_ref()?;
+        let mark = release(world, node);
         let action = Action::Mark { node: node.name.clone(), released: mark.cloned() };
         (claim.released.as_ref() != mark).then(|| match mark {
             Some(_) => action.because("ClaimReleased", format!("Nothing is only on the claim of {}", node.name)),

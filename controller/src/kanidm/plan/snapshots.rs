@@ -118,7 +118,8 @@ mod tests {
     #[test]
     fn latest_is_our_newest_ready_one_and_a_name_must_be_there() {
         let found = |source: &str, letters: &str, pin: Option<&str>| {
-            let (all, pin) = (history(letters), pin.map(str::to_owned));
+            let all = history(letters);
+            let pin = pin.map(str::to_owned);
             resolve(source, &all, pin.as_ref())
                 .map_or("wait".to_owned(), |found| found.map_or("empty", |found| &found.name).to_owned())
         };

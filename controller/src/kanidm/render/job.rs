@@ -14,13 +14,14 @@ pub struct Mount(pub &'static str, pub Value);
 
 /// Its pod has none of the servers' labels, so that no Service selects it.
 pub fn job_spec(kanidm: &Kanidm, settings: &Settings, arguments: &[&str], mounts: Vec<Mount>) -> Value {
-    let (spec, group) = (&kanidm.spec, kanidm.spec.replica_groups.first().cloned().unwrap_or_default());
+    let spec = &kanidm.spec;
+    let group = kanidm.spec.replica_groups.first().cloned().unwrap_or_default();
     let mut pod = pod_spec(kanidm, &group, &settings.agent_image, settings.agent_image_pull_policy.as_deref());
     let mut installer = pod["initContainers"][0].take();
     installer["volumeMounts"] = json!([{"name": layout::BIN_VOLUME, "mountPath": BIN_DIR}]);
 
-    let (mut volumes, mut places) =
-        (vec![json!({"name": layout::BIN_VOLUME, "emptyDir": {}})], vec![installer["volumeMounts"][0].clone()]);
+    let mut volumes = vec![json!({"name": layout::BIN_VOLUME, "emptyDir": {}})];
+    let mut places = vec![installer["volumeMounts"][0].clone()];
     for Mount(path, mut source) in mounts {
         let name = path.rsplit('/').next();
         source["name"] = json!(name);

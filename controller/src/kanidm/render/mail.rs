@@ -63,7 +63,8 @@ fn schedule(seconds: i32) -> String {
 
 /// `config` is a digest of its files, which it reads only at start.
 pub fn mail_deployment(kanidm: &Kanidm, mail: &MailSender, config: &str) -> Child {
-    let (names, spec) = (kanidm.names(), &kanidm.spec);
+    let names = kanidm.names();
+    let spec = &kanidm.spec;
     let mut context = spec.security_context.clone().unwrap_or_default();
     for id in [&mut context.run_as_user, &mut context.run_as_group] {
         *id = id.filter(|id| *id != 0).or(Some(NOBODY));

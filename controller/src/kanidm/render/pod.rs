@@ -52,7 +52,8 @@ fn affinity(kanidm: &Kanidm, group: &ReplicaGroup) -> Value {
 
 /// All that we mount is optional: the agent starts without it, and says what it is waiting for.
 fn volumes(kanidm: &Kanidm) -> Vec<Value> {
-    let (names, spec) = (kanidm.names(), &kanidm.spec);
+    let names = kanidm.names();
+    let spec = &kanidm.spec;
     // Without an fsGroup the files belong to root, and another user could not read them.
     let has_group = spec.security_context.as_ref().is_some_and(|context| context.fs_group.is_some());
     let mode = if has_group { 0o440 } else { 0o444 };

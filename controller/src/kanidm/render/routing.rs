@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::{Child, Endpoints};
 
 pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
-    let (names, spec) = (kanidm.names(), &kanidm.spec);
+    let names = kanidm.names();
+    let spec = &kanidm.spec;
     let options = spec.service.clone().unwrap_or_default();
     // By number, so that renaming a port cannot cut off pods that have yet to be replaced.
     let port = |name: &str, port| json!({"name": name, "port": port, "targetPort": port, "protocol": "TCP"});
@@ -44,7 +45,8 @@ pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
 
 /// A way in for each pod's peers in other clusters.
 pub fn pod_services(kanidm: &Kanidm, group: &ReplicaGroup) -> Vec<Child> {
-    let (names, Some(options)) = (kanidm.names(), &group.services) else {
+    let names = kanidm.names();
+    let Some(options) = &group.services else {
         return vec![];
     };
     let service = |ordinal: i32| {
@@ -54,8 +56,8 @@ pub fn pod_services(kanidm: &Kanidm, group: &ReplicaGroup) -> Vec<Child> {
         };
         let annotations: Option<Map> =
             options.annotations_template.as_ref().map(|templates| templates.iter().map(expand).collect());
-        let (mut labels, mut selector) =
-            (options.additional_labels.clone().unwrap_or_default(), names.group_labels(&group.name));
+        let mut labels = options.additional_labels.clone().unwrap_or_default();
+        let mut selector = names.group_labels(&group.name);
         labels.extend(selector.clone().into_iter().chain([(REPLICA_LABEL.to_owned(), pod.clone())]));
         selector.insert("apps.kubernetes.io/pod-index".to_owned(), ordinal.to_string());
         let port = json!({
@@ -74,7 +76,8 @@ pub fn pod_services(kanidm: &Kanidm, group: &ReplicaGroup) -> Vec<Child> {
 }
 
 pub fn ingresses(kanidm: &Kanidm) -> Vec<Child> {
-    let (names, spec) = (kanidm.names(), &kanidm.spec);
+    let names = kanidm.names();
+    let spec = &kanidm.spec;
     let ingress = |name,
                    annotations: &Option<Map>,
                    class: &Option<String>,
@@ -102,7 +105,8 @@ pub fn ingresses(kanidm: &Kanidm) -> Vec<Child> {
     });
     let region = spec.region_ingress.as_ref().map(|region| {
         let secret = region.tls_secret_name.clone().unwrap_or_else(|| names.default_region_tls_secret());
-        let (name, host) = (names.region_ingress(&region.region), format!("{}.{}", region.region, spec.domain));
+        let name = names.region_ingress(&region.region);
+        let host = format!("{}.{}", region.region, spec.domain);
         ingress(
             name,
             &region.annotations,
@@ -140,7 +144,8 @@ fn route(kanidm: &Kanidm, gateway: &Gateway) -> Value {
 fn backend_policy(kanidm: &Kanidm, policy: &BackendTlsPolicy) -> Value {
     let validation = &policy.validation;
     let authorities = validation.ca_certificate_refs.iter().flatten().map(|reference| {
-        let (group, kind) = (reference.group.as_deref(), reference.kind.as_deref());
+        let group = reference.group.as_deref();
+        let kind = reference.kind.as_deref();
         json!({"name": reference.name, "group": group.unwrap_or_default(), "kind": kind.unwrap_or("Secret")})
     });
     json!({

@@ -19,7 +19,8 @@ pub const GROUP_SPEC: &str = "kanidm.kaniop.rs/replica-group";
 const AGENT_REVISION: &str = "agent-1";
 
 pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) -> Child {
-    let (names, spec) = (kanidm.names(), &kanidm.spec);
+    let names = kanidm.names();
+    let spec = &kanidm.spec;
     let labels = names.group_labels(&group.name);
     let claims = spec.persistent_storage().map(|template| {
         let metadata = template.metadata.clone().unwrap_or_default();

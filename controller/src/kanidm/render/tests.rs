@@ -103,7 +103,9 @@ fn no_text_breaks_out_of_its_toml_value() {
     let mut spec = sample("04-kanidm-gateway-mail").spec;
     let mut mail = spec.mail_sender.clone().unwrap();
     let mut files = |text: &str| {
-        (spec.domain, spec.origin, mail.from_address) = (text.to_owned(), Some(text.to_owned()), text.to_owned());
+        spec.domain = text.to_owned();
+        spec.origin = Some(text.to_owned());
+        mail.from_address = text.to_owned();
         let server = server_config(&spec, kaniward_api::kanidm::Role::WriteReplica, text).unwrap();
         let sender = mail_config(&spec, &mail, text, &[text, text].map(str::to_owned), None).unwrap().remove(0).1;
         [server, sender].map(|file| file.parse::<toml::Table>().unwrap())

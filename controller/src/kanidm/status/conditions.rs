@@ -44,7 +44,8 @@ impl Evidence<'_> {
     fn first_cause(&self) -> Option<Hold> {
         // These wait for a person, or were asked for, and the servers may be perfectly usable.
         const TOLERATED: [&str; 4] = [spec::PAUSED, CHANGE_WAITING, passwords::NEEDED, tokens::NO_TOKEN];
-        let (found, plan) = (self.found, &self.found.plan);
+        let found = self.found;
+        let plan = &self.found.plan;
         let is_paused = found.freeze.as_ref().is_some_and(|hold| hold.reason == spec::PAUSED);
         let mut causes = vec![
             found.freeze.clone(),
@@ -72,7 +73,8 @@ impl Evidence<'_> {
     }
 
     fn servers(&self, all: &mut Conditions<'_>) {
-        let (found, plan) = (self.found, &self.found.plan);
+        let found = self.found;
+        let plan = &self.found.plan;
         let none_ready = (!self.world.nodes.iter().any(Node::is_available))
             .then(|| Hold::new("NoReplicaReady", "No server is available"));
         all.good("Available", none_ready.as_ref(), "ReplicaReady", "At least one server is available");
@@ -96,7 +98,9 @@ impl Evidence<'_> {
     }
 
     fn objects(&self, all: &mut Conditions<'_>) {
-        let (found, spec, freeze) = (self.found, &self.kanidm.spec, self.found.freeze.as_ref());
+        let found = self.found;
+        let spec = &self.kanidm.spec;
+        let freeze = self.found.freeze.as_ref();
         let warnings = Hold::joined("Warnings", found.findings.iter().map(Finding::to_string));
         let warnings = warnings.unwrap_or_else(|| Hold::new("Valid", "No rule objects"));
         all.good("SpecValid", spec::invalid(&found.findings).as_ref(), warnings.reason, &warnings.message);
@@ -150,7 +154,8 @@ impl Evidence<'_> {
     }
 
     fn backups(&self, all: &mut Conditions<'_>) {
-        let (found, spec) = (self.found, &self.kanidm.spec);
+        let found = self.found;
+        let spec = &self.kanidm.spec;
         if spec.backup.is_some() {
             let failure =
                 |node: &Node| Some(format!("{}: {}", node.name, node.report.as_ref().ok()?.backup_failure.as_ref()?));
@@ -172,7 +177,8 @@ impl Evidence<'_> {
     }
 
     fn domain(&self, all: &mut Conditions<'_>) {
-        let (found, pin) = (self.found, &self.world.pin);
+        let found = self.found;
+        let pin = &self.world.pin;
         all.good("DomainPinned", found.plan.domain.as_ref(), "Pinned", "The domain is pinned");
         all.good(
             "AdminPasswordsValid",

@@ -86,7 +86,8 @@ pub fn build(
     stored: &KanidmStatus,
     now: Timestamp,
 ) -> KanidmStatus {
-    let (wanted, available) = (world.wanted().count(), world.wanted().filter(|node| node.is_available()).count());
+    let wanted = world.wanted().count();
+    let available = world.wanted().filter(|node| node.is_available()).count();
     let is_updated = |node: &&Node| node.pod.is_some() && !node.is_outdated() && !node.runs_old_config();
     let first_group = kanidm.spec.replica_groups.first().map(|group| &group.name);
     let is_in_first = |node: &&Node| node.pod.is_some() && Some(&node.group) == first_group;

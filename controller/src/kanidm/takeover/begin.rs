@@ -40,7 +40,8 @@ pub async fn begin(
     sessions: &mut Sessions,
     now: Timestamp,
 ) -> Result<(), Setback> {
-    let (spec, mut pin) = (&pass.kanidm.spec, observed.pin.pin.clone());
+    let spec = &pass.kanidm.spec;
+    let mut pin = observed.pin.pin.clone();
     let counts = counts(spec, &observed.children.stateful_sets()?).map_err(blocked)?;
     let mut running = spec.image().to_owned();
     let mut version = None;
@@ -60,7 +61,8 @@ pub async fn begin(
         let image = observed.pods.get(&source.report.pod).and_then(|pod| pods::server_image(pod.spec.as_ref()?));
         image.unwrap_or_default().clone_into(&mut running);
         version.clone_from(&source.report.version);
-        (pin.uuid, pin.history.domain) = (Some(database.domain_uuid), Some(database.domain_name));
+        pin.uuid = Some(database.domain_uuid);
+        pin.history.domain = Some(database.domain_name);
         pin.history.ephemeral = spec.persistent_storage().is_none();
         Some(source)
     } else {
@@ -70,7 +72,8 @@ pub async fn begin(
     if let Some(finding) = check_version(None, &spec.clone().with_image(&image)).filter(Finding::is_error) {
         return Err(blocked(format!("{}. Upgrade it under Kaniop first", finding.problem)));
     }
-    (pin.history.image, pin.history.version) = (version.as_ref().map(|_| image.clone()), version);
+    pin.history.image = version.as_ref().map(|_| image.clone());
+    pin.history.version = version;
 
     let held = is_floating(spec.image()).then(|| spec.image().to_owned());
     let renames = bridge::headless_service(pass, observed).is_some();
@@ -91,7 +94,8 @@ pub async fn begin(
 /// Shows that a new pod can get both its images, before the only server makes way for one.
 async fn try_out(pass: &Pass<'_>, kanidm: &Kanidm) -> Result<(), Setback> {
     let mut spec = render::job_spec(kanidm, pass.settings, &["--version"], vec![]);
-    (spec["ttlSecondsAfterFinished"], spec["activeDeadlineSeconds"]) = (60.into(), 600.into());
+    spec["ttlSecondsAfterFinished"] = 60.into();
+    spec["activeDeadlineSeconds"] = 600.into();
     let name = format!("{}-trial-{:.8}", kanidm.names().0, digest([spec.to_string()]));
     let state = match jobs::state(pass, &name, &kanidm.metadata).await? {
         Some(state) => state,

@@ -113,7 +113,8 @@ pub async fn contact(
             report.unready = Some("no admin password is set".to_owned());
         } else if let Some(token) = token {
             let (database, version) = server.domain(token).await?;
-            (report.database, report.version) = (Some(database), version);
+            report.database = Some(database);
+            report.version = version;
         }
         Ok::<_, Error>(())
     };
@@ -161,7 +162,8 @@ pub fn standing(kanidm: &Kanidm, world: &World) -> Option<Result<String, Hold>> 
     let renamed =
         world.wanted().filter(|node| takeover.renames && node.host == node.pod_host && !world.external.is_empty());
     notes.extend(renamed.map(|node| {
-        let (address, secret) = (address(&node.host, REPLICATION_PORT.into()), names::certificate_secret(&node.name));
+        let address = address(&node.host, REPLICATION_PORT.into());
+        let secret = names::certificate_secret(&node.name);
         format!("External peers must now know {} as {address}, by the new certificate in Secret {secret}", node.name)
     }));
     Some(Ok(notes.join(". ")))

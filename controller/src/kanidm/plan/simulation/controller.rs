@@ -18,7 +18,8 @@ pub struct Pass {
 }
 
 fn report(cluster: &Cluster, name: &str) -> Option<Report> {
-    let (pod, disk) = (cluster.pods.get(name).filter(|_| !cluster.down.contains(name))?, &cluster.disks[name]);
+    let pod = cluster.pods.get(name).filter(|_| !cluster.down.contains(name))?;
+    let disk = &cluster.disks[name];
     let live = cluster.live(name);
     Some(Report {
         unready: (!pod.ready).then(String::new),
@@ -164,7 +165,8 @@ impl Pass {
         }
         let mut taken = vec![];
         for step in self.plan.steps.iter().take(budget.saturating_sub(1)) {
-            let (had_member, pin) = (members(cluster).next().is_some(), cluster.pin.uuid.clone());
+            let had_member = members(cluster).next().is_some();
+            let pin = cluster.pin.uuid.clone();
             let is_deletion = matches!(step.action, Action::DeleteClaim { .. });
             let writes = |cluster: &Cluster| -> BTreeSet<_> {
                 let backups = cluster.disks.values().flat_map(|disk| &disk.backups).filter(|_| !is_deletion);

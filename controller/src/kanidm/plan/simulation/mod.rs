@@ -54,7 +54,9 @@ fn disturb(cluster: &mut Cluster, snapshots: &mut Vec<Database>, rng: &mut Rng) 
 fn live(seed: u64, verbose: bool) -> Vec<&'static str> {
     let mut rng = Rng::with_seed(seed);
     let mut cluster = Cluster { groups: groups(&mut rng), deletes_claims: rng.bool(), verbose, ..Cluster::default() };
-    let (mut snapshots, mut pending, mut taken) = (vec![], None::<Pass>, vec![]);
+    let mut snapshots = vec![];
+    let mut pending = None::<Pass>;
+    let mut taken = vec![];
     let calm_start = rng.usize(..20);
     for tick in 0..calm_start + STORMY_TICKS {
         if tick >= calm_start && rng.u8(..5) == 0 {

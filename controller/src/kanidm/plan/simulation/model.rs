@@ -166,7 +166,9 @@ impl Cluster {
     pub fn stop(&mut self, name: &str) {
         let pod = self.pods.get_mut(name).unwrap();
         pod.interrupted = if pod.ready { Some(self.tick) } else { pod.interrupted };
-        (pod.server, pod.ready, pod.in_sync) = (None, false, None);
+        pod.server = None;
+        pod.ready = false;
+        pod.in_sync = None;
     }
 
     /// Whether `supplier` would let `consumer` pull, if that dialled it as `link` says.
@@ -205,7 +207,9 @@ impl Cluster {
         for name in &names {
             self.judge(name);
             if self.pods[name].ready {
-                let (now, tick, write) = (self.now(), self.tick, self.fresh().parse().unwrap());
+                let now = self.now();
+                let tick = self.tick;
+                let write = self.fresh().parse().unwrap();
                 let database = self.database_mut(name);
                 assert!(database.has_password && !database.is_copy, "{name} is Ready, and empty or a copy");
                 database.last_served = Some(now);
@@ -257,7 +261,8 @@ impl Cluster {
         let is_leaving = pod.leaving_since.is_some();
         pod.server = Some(Server { config, links: pod.mounts.roster.links(name), is_leaving });
         if self.database(name).is_none() {
-            let (domain, certificate) = (self.fresh(), self.certificate(&host));
+            let domain = self.fresh();
+            let certificate = self.certificate(&host);
             let (writes, beats) = Default::default();
             let database =
                 Database { domain, certificate, writes, beats, has_password: false, is_copy: false, last_served: None };
@@ -305,9 +310,12 @@ impl Cluster {
         if handover == Some(Handover::Done) && pod.handover != handover {
             self.disks.get_mut(name).unwrap().is_redundant = true;
         }
-        (pod.in_sync, pod.ready, pod.handover) = (in_sync, in_sync == Some(true), handover);
+        pod.in_sync = in_sync;
+        pod.ready = in_sync == Some(true);
+        pod.handover = handover;
         if pod.ready {
-            (pod.last_ready, pod.interrupted) = (self.tick, None);
+            pod.last_ready = self.tick;
+            pod.interrupted = None;
         }
     }
 

@@ -112,7 +112,8 @@ impl Node {
 
 fn world(pin: Option<&str>, nodes: impl Into<Vec<Node>>) -> World {
     let mut pin = Pin { uuid: pin.map(str::to_owned), ..Pin::default() };
-    (pin.history.version, pin.history.image) = (Some("1.10.5".to_owned()), Some(String::new()));
+    pin.history.version = Some("1.10.5".to_owned());
+    pin.history.image = Some(String::new());
     pin.history.groups.insert("a".to_owned());
     let mut world =
         World { domain: "idm.example.com".to_owned(), pin, nodes: nodes.into(), ..World::default() }.complete();
@@ -120,7 +121,8 @@ fn world(pin: Option<&str>, nodes: impl Into<Vec<Node>>) -> World {
         if let Ok(report) = &mut node.report {
             report.running_config.get_or_insert_with(|| node.config.clone());
             report.mounted_config.get_or_insert_with(|| node.config.clone());
-            (report.mounted_roster, report.pin) = (Some(world.roster_digest.clone()), world.pin.uuid.clone());
+            report.mounted_roster = Some(world.roster_digest.clone());
+            report.pin = world.pin.uuid.clone();
         }
     }
     world

@@ -40,7 +40,9 @@ fn a_copy_is_refreshed_unless_it_is_the_newest_there_is() {
 #[test]
 fn a_node_that_has_been_apart_for_over_a_week_is_refreshed() {
     let apart = member("a-0").unready().reporting(|report| {
-        (report.in_sync, report.lag_seconds, report.last_served) = (Some(false), 60, Some(Timestamp::UNIX_EPOCH));
+        report.in_sync = Some(false);
+        report.lag_seconds = 60;
+        report.last_served = Some(Timestamp::UNIX_EPOCH);
     });
     let after = |days: i64| World {
         now: Timestamp::from_second(days * 86_400).unwrap(),

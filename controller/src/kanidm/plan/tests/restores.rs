@@ -8,7 +8,8 @@ fn a_restore_waits_for_every_server_to_be_quiet_and_pins_what_arrived() {
         let mut world = world(Some("x"), nodes);
         let restore =
             crate::kanidm::pin::Restore { node: "a-0".to_owned(), domain_uuid: "y".to_owned(), ..Default::default() };
-        (world.pin.history.epoch, world.pin.history.restore) = (epoch(), Some(restore));
+        world.pin.history.epoch = epoch();
+        world.pin.history.restore = Some(restore);
         decide(&world).steps.into_iter().map(|step| step.action).collect::<Vec<_>>()
     };
     for other in [member("a-1"), silent("a-1"), quiet("a-1").reporting(|report| report.epoch = None)] {

@@ -79,8 +79,9 @@ fn a_takeover_goes_on_past_a_server_that_answers_and_cannot_catch_up() {
     let replaced = |inherited: bool, other: Node, seconds| {
         let first = member("a-0").outdated().with_pod(|pod| pod.inherited = inherited);
         let other = other.with_pod(|pod| {
-            (pod.available, pod.unready_for, pod.running_for) =
-                (false, SignedDuration::MAX, SignedDuration::from_secs(seconds));
+            pod.available = false;
+            pod.unready_for = SignedDuration::MAX;
+            pod.running_for = SignedDuration::from_secs(seconds);
         });
         let steps = rollout::decide(&world(Some("x"), [first, other])).steps;
         steps.iter().any(|step| step.action == Action::Replace { node: "a-0".to_owned() })
