@@ -86,7 +86,8 @@ pub struct Report {
     /// It was Ready until an order restarted it, and is expected back or cannot start.
     pub resuming: bool,
     /// Why the last order failed, while it is too early for another.
-    pub setback: Option<String>,
+    #[serde(rename = "setback")]
+    pub last_failure: Option<String>,
     /// The server has ended, or could not be started.
     pub failing: bool,
     /// The epoch that has reached the pod.

@@ -75,7 +75,7 @@ pub struct Supervisor {
     backups: backups::Backups,
     certificates: certificates::Certificates,
     /// Why the last order failed, and when another may be tried.
-    setback: (String, Backoff),
+    last_failure: (String, Backoff),
     /// When a Ready server was last stopped, if it has not been Ready since.
     interrupted: Option<Instant>,
 }
@@ -97,7 +97,7 @@ impl Supervisor {
             peers: peers::Peers::default(),
             backups: backups::Backups::default(),
             certificates: certificates::Certificates::default(),
-            setback: Default::default(),
+            last_failure: Default::default(),
             interrupted: None,
         };
         (supervisor, receiver)

@@ -48,10 +48,10 @@ impl Supervisor {
         let outcome = self.dispatch(order).await;
         match &outcome {
             Err(Refusal::Failed(reason)) if is_disruptive => {
-                self.setback.0.clone_from(reason);
-                self.setback.1.fail(FIRST_SETBACK);
+                self.last_failure.0.clone_from(reason);
+                self.last_failure.1.fail(FIRST_SETBACK);
             }
-            Ok(_) if is_disruptive => self.setback.1 = Backoff::default(),
+            Ok(_) if is_disruptive => self.last_failure.1 = Backoff::default(),
             _ => {}
         }
         outcome

@@ -82,7 +82,7 @@ impl Supervisor {
             in_sync: could_serve.then(|| self.peers.watch.health().is_ok()),
             lag_seconds: self.peers.watch.lag().as_secs(),
             handover: self.peers.handover(),
-            setback: (!self.setback.1.is_over()).then(|| self.setback.0.clone()),
+            last_failure: (!self.last_failure.1.is_over()).then(|| self.last_failure.0.clone()),
             failing: self.starts.failures > 0,
             epoch: self.epoch().cloned(),
             data_epoch: Some(record.epoch.clone()).filter(|epoch| !epoch.is_empty()),

@@ -13,7 +13,7 @@ use kaniward_certs::digest;
 use kaniward_client::kanidm::Entry;
 
 use super::{describe::Description, entry::AWAITING_ENTRIES};
-use crate::conditions::Hold;
+use crate::runtime::conditions::Blocker;
 
 /// The description of a new entry whose UUID we cannot choose. It shows whose that is after a crash.
 pub fn birthmark(uid: &str) -> String {
@@ -89,7 +89,7 @@ pub enum Step {
     Create,
     /// Take this one out of the recycle bin.
     Revive(String),
-    Wait(Hold),
+    Wait(Blocker),
 }
 
 /// The live entry that a record stands for.
@@ -102,24 +102,24 @@ pub fn recorded(record: &Record, target: &Target, live: &dyn Fn(&str) -> Option<
 
 pub fn decide(facts: &Facts<'_>) -> Step {
     let Facts { target, live, .. } = facts;
-    if let Some(hold) = reservation(facts) {
-        return Step::Wait(hold);
+    if let Some(blocker) = reservation(facts) {
+        return Step::Wait(blocker);
     }
     let own = facts.records().find_map(|record| Some((record.clone(), recorded(record, target, live)?)));
     let (record, entry) = match (own, live(&target.entry)) {
         (Some(own), _) => own,
         (None, Some(entry)) => match adopt(facts, &entry) {
             Ok(record) => (record, entry),
-            Err(hold) => return Step::Wait(hold),
+            Err(blocker) => return Step::Wait(blocker),
         },
         (None, None) => return revive(facts).unwrap_or_else(|| create(facts)),
     };
     if entry.is_built_in() && facts.access != Access::All {
-        return Step::Wait(Hold::new("EntryBuiltIn", tenancy::built_in("spec.kanidmName", target).to_string()));
+        return Step::Wait(Blocker::new("EntryBuiltIn", tenancy::built_in("spec.kanidmName", target).to_string()));
     }
     if !facts.description.classes.iter().all(|class| entry.has("class", class)) {
         let message = format!("{} is another kind of entry in Kanidm. Choose another name", quote(&target.entry));
-        return Step::Wait(Hold::new(NAME_TAKEN, message));
+        return Step::Wait(Blocker::new(NAME_TAKEN, message));
     }
     let record =
         Record { uuid: Some(entry.uuid().to_owned()), uid: facts.uid.to_owned(), declined: facts.declines(), ..record };
@@ -127,7 +127,7 @@ pub fn decide(facts: &Facts<'_>) -> Step {
 }
 
 /// Why a name that no other resource has now is still not free.
-fn reservation(facts: &Facts<'_>) -> Option<Hold> {
+fn reservation(facts: &Facts<'_>) -> Option<Blocker> {
     if facts.has_title() {
         return None;
     }
@@ -136,7 +136,7 @@ fn reservation(facts: &Facts<'_>) -> Option<Hold> {
         |former: &Former| facts.created_at <= former.at && facts.now.duration_since(former.at) <= facts.window;
     if facts.former.iter().any(may_return) {
         let message = format!("The resource that had the name {name} was just deleted, and may be created again");
-        return Some(Hold::new(NAME_TAKEN, message));
+        return Some(Blocker::new(NAME_TAKEN, message));
     }
     // Groups go by name, so whoever takes it inherits the memberships.
     let is_neighbours = |uuid: &String| facts.former.iter().any(|former| former.uuid == *uuid && former.is_neighbour);
@@ -144,10 +144,10 @@ fn reservation(facts: &Facts<'_>) -> Option<Hold> {
     let is_foreign = namesakes.peek().is_some() && !namesakes.any(|(uuid, _)| is_neighbours(uuid));
     let message =
         format!("{name} is in Kanidm's recycle bin, and was not this namespace's. It is free after seven days");
-    (is_foreign && facts.access != Access::All && facts.record.is_none()).then(|| Hold::new(NAME_TAKEN, message))
+    (is_foreign && facts.access != Access::All && facts.record.is_none()).then(|| Blocker::new(NAME_TAKEN, message))
 }
 
-fn adopt(facts: &Facts<'_>, entry: &Entry) -> Result<Record, Hold> {
+fn adopt(facts: &Facts<'_>, entry: &Entry) -> Result<Record, Blocker> {
     // Nobody chooses a uid, so this holds even if the record was lost.
     let created = entry.uuid() == facts.uid || entry.has("description", &birthmark(facts.uid));
     let created = created || facts.is_inherited;
@@ -156,7 +156,7 @@ fn adopt(facts: &Facts<'_>, entry: &Entry) -> Result<Record, Hold> {
     }
     let name = quote(entry.name());
     let remedy = tenancy::how_to_adopt(facts.target);
-    Err(Hold::new("EntryExists", format!("{name} exists in Kanidm, and was not made for this resource. {remedy}")))
+    Err(Blocker::new("EntryExists", format!("{name} exists in Kanidm, and was not made for this resource. {remedy}")))
 }
 
 fn revive(facts: &Facts<'_>) -> Option<Step> {
@@ -174,7 +174,7 @@ fn revive(facts: &Facts<'_>) -> Option<Step> {
     let is_accident = is_recent || was_deleted_in_kanidm;
     match facts.revive {
         Some(false) if !(is_accident && record.declined) => None,
-        None if !is_accident => Some(Step::Wait(Hold::new("AwaitingRevive", message))),
+        None if !is_accident => Some(Step::Wait(Blocker::new("AwaitingRevive", message))),
         _ => Some(Step::Revive(uuid.clone())),
     }
 }
@@ -192,7 +192,7 @@ fn create(facts: &Facts<'_>) -> Step {
     let is_missing = |record: &Record| record.uuid.as_ref().is_some_and(|uuid| !facts.bin.contains_key(uuid));
     // Kanidm drops both entries if two servers create one name under different UUIDs.
     if uuid.is_none() && facts.is_new_writer && facts.record.is_some_and(is_missing) {
-        return Step::Wait(Hold::new(
+        return Step::Wait(Blocker::new(
             AWAITING_ENTRIES,
             "Waiting for its entry to reach the server that now takes writes",
         ));

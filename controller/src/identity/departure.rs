@@ -25,11 +25,11 @@ use super::{
     vault,
     visit::Visit,
 };
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{Kube, Mode, call},
+    failure::Failure,
+    kube::{Kube, Mode, call},
     secrets,
-    setback::Setback,
 };
 
 /// The label whose value is the name of the Kanidm. Its cluster label would start a pass for each departure.
@@ -171,7 +171,7 @@ async fn delete(kube: &Kube, kanidm: &KanidmKey, departures: impl Iterator<Item 
 }
 
 /// Deletes the departures whose entries are neither live nor in the recycle bin.
-pub async fn prune(kube: &Kube, directory: &Directory) -> Result<(), Setback> {
+pub async fn prune(kube: &Kube, directory: &Directory) -> Result<(), Failure> {
     let departures = list(kube, &directory.kanidm).await?;
     if departures.is_empty() {
         return Ok(());
@@ -198,7 +198,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::released::{file, object, read_whole};
+    use crate::testing::released::{file, object, read_whole};
 
     fn seal() -> Seal {
         Seal(file("record-key.txt").trim().into())

@@ -21,14 +21,14 @@ use super::{
     describe::{Aspect, Description, Want},
     diff::{self, Gap, Surroundings},
     directory::{Directory, Request},
-    heritage,
     seal::Seal,
     visit::Visit,
     wakes::Topic,
 };
-use crate::{
-    conditions::Hold,
-    setback::{Refusals, Setback, settle},
+use crate::runtime::{
+    backoff::Refusals,
+    conditions::Blocker,
+    failure::{Failure, unless_transient},
 };
 
 /// The longest way to an entry is: announce it, find its UUID used, announce another, create it, record it.
@@ -70,7 +70,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         directory: &'a Directory,
         spec: &Spec,
         access: Access,
-    ) -> Result<Self, Setback> {
+    ) -> Result<Self, Failure> {
         let identity = visit.identity.clone();
         let hub = visit.hub;
         let description = Description::of(&identity.target.entry, spec);
@@ -87,11 +87,11 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         if is_woken || identity.status.observed_generation != identity.metadata.generation {
             managed.refresh().await?;
         }
-        match settle(managed.bind(access).await)? {
+        match unless_transient(managed.bind(access).await)? {
             Ok(()) => managed.check_view().map(|()| managed),
-            Err(hold) => {
-                managed.visit.report.absent(&hold);
-                Err(hold.into())
+            Err(blocker) => {
+                managed.visit.report.absent(&blocker);
+                Err(blocker.into())
             }
         }
     }
@@ -101,23 +101,23 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     }
 
     /// Reads the entry again, and any that it names and that were missing.
-    pub async fn refresh(&mut self) -> Result<(), Setback> {
+    pub async fn refresh(&mut self) -> Result<(), Failure> {
         let mut ids = own_ids(&self.visit.identity, &self.seal);
         ids.extend(self.description.references().into_iter().filter(|id| self.directory.get(id).is_none()).cloned());
         self.directory.refresh(ids).await?;
         if !self.entry.is_empty() {
-            let gone = || Setback::Passing("the entry was deleted meanwhile".to_owned());
+            let gone = || Failure::Transient("the entry was deleted meanwhile".to_owned());
             self.entry = self.directory.get(self.entry.uuid()).ok_or_else(gone)?;
         }
         self.check_view()
     }
 
-    fn check_view(&self) -> Result<(), Setback> {
+    fn check_view(&self) -> Result<(), Failure> {
         if self.visit.identity.kind == Kind::ServiceAccount { self.directory.check_managers_view() } else { Ok(()) }
     }
 
     /// The finalizer goes on with the record, and so before anything is made.
-    async fn write_record(&mut self, record: &Record) -> Result<(), Setback> {
+    async fn write_record(&mut self, record: &Record) -> Result<(), Failure> {
         let identity = self.visit.identity.clone();
         let finalizer = identity.kind.finalizer().to_owned();
         let mut finalizers = identity.finalizers().to_vec();
@@ -132,7 +132,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     }
 
     /// Whoever has the entry keeps it. Otherwise the older resource wins.
-    fn check_rivals(&self, has_title: bool) -> Result<(), Hold> {
+    fn check_rivals(&self, has_title: bool) -> Result<(), Blocker> {
         let identity = &self.visit.identity;
         let rank =
             |each: &Identity, has_title: bool| (!has_title, each.creation_timestamp(), each.metadata.uid.clone());
@@ -141,11 +141,11 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         };
         let rivals = self.visit.hub.index.rivals(&identity.key(), &identity.target);
         rivals.iter().find(wins).map_or(Ok(()), |winner| {
-            Err(Hold::new(NAME_TAKEN, format!("{winner} already has the name {}", quote(&identity.target.entry))))
+            Err(Blocker::new(NAME_TAKEN, format!("{winner} already has the name {}", quote(&identity.target.entry))))
         })
     }
 
-    async fn bind(&mut self, access: Access) -> Result<(), Setback> {
+    async fn bind(&mut self, access: Access) -> Result<(), Failure> {
         for _ in 0..MAX_STEPS {
             let (step, departure) = self.next_step(access).await?;
             match step {
@@ -173,20 +173,20 @@ impl<'a, 'hub> Managed<'a, 'hub> {
                         Request { method: Method::POST, path: format!("/v1/recycle_bin/{uuid}/_revive"), body: None };
                     self.visit.memo.refusals.check("Exists", &uuid)?;
                     self.visit.confirm().await?;
-                    let outcome = self.directory.send(&self.directory.link.operator, &request).await;
+                    let outcome = self.directory.send(&self.directory.connection.operator, &request).await;
                     self.directory.refresh(vec![uuid.clone(), self.visit.identity.target.entry.clone()]).await?;
                     self.visit.memo.refusals.note("Exists", &uuid, outcome)?;
                     self.visit
                         .announce(EventType::Normal, "Revived", &format!("Took {uuid} back from the recycle bin"))
                         .await;
                 }
-                Step::Wait(hold) => return Err(hold.into()),
+                Step::Wait(blocker) => return Err(blocker.into()),
             }
         }
-        Err(Setback::Passing("the entry keeps changing".to_owned()))
+        Err(Failure::Transient("the entry keeps changing".to_owned()))
     }
 
-    async fn next_step(&self, access: Access) -> Result<(Step, Option<Departure>), Setback> {
+    async fn next_step(&self, access: Access) -> Result<(Step, Option<Departure>), Failure> {
         let identity = &self.visit.identity;
         let directory = self.directory;
         let record = self.record();
@@ -201,7 +201,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         let departure = if has_past { Departure::read(self.visit, &self.seal).await? } else { None };
         let is_contested = identity.status.is_beaten() || (record.is_none() && departure.is_none() && is_binned);
         let former = if is_contested { departure::former(self.visit).await? } else { vec![] };
-        let is_inherited = is_live && record.is_none() && heritage::is_inherited(self.visit, directory).await?;
+        let is_inherited = is_live && record.is_none() && self.visit.is_inherited(directory).await?;
         let facts = Facts {
             target,
             is_inherited,
@@ -227,7 +227,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         self.directory.get(id).map(|entry| entry.name().to_owned())
     }
 
-    async fn create(&mut self) -> Result<(), Setback> {
+    async fn create(&mut self) -> Result<(), Failure> {
         let record = self.record().unwrap_or_default();
         let attributes = diff::creation(&self.description, &record, |id| self.resolve(id));
         let request = digest([json!(attributes).to_string()]);
@@ -259,7 +259,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     }
 
     /// Notes values that Kanidm has taken and may not give back.
-    pub async fn note_sent(&mut self, values: impl IntoIterator<Item = (&'static str, String)>) -> Result<(), Setback> {
+    pub async fn note_sent(&mut self, values: impl IntoIterator<Item = (&'static str, String)>) -> Result<(), Failure> {
         let mut values = values.into_iter().peekable();
         let Some(mut record) = values.peek().and_then(|_| self.record()) else {
             return Ok(());
@@ -278,9 +278,9 @@ impl<'a, 'hub> Managed<'a, 'hub> {
     }
 
     /// Brings each aspect in line. One that fails does not hold up the others.
-    pub async fn align(&mut self) -> Result<(), Setback> {
+    pub async fn align(&mut self) -> Result<(), Failure> {
         for aspect in self.description.aspects.clone() {
-            let outcome = settle(self.align_aspect(&aspect).await)?;
+            let outcome = unless_transient(self.align_aspect(&aspect).await)?;
             self.visit.report.note(aspect.condition, outcome);
         }
         Ok(())
@@ -296,7 +296,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         diff::compare(&aspect.wants, &self.entry, &around)
     }
 
-    async fn align_aspect(&mut self, aspect: &Aspect) -> Result<(), Setback> {
+    async fn align_aspect(&mut self, aspect: &Aspect) -> Result<(), Failure> {
         let Gap { requests, missing } = self.gap(aspect);
         if !requests.is_empty() {
             self.send(aspect, &requests).await?;
@@ -310,15 +310,16 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         } else {
             String::new()
         };
-        let hold = Hold::new(AWAITING_ENTRIES, format!("Waiting for {}{more} to exist in Kanidm", names.join(", ")));
-        Err(hold.into())
+        let blocker =
+            Blocker::new(AWAITING_ENTRIES, format!("Waiting for {}{more} to exist in Kanidm", names.join(", ")));
+        Err(blocker.into())
     }
 
-    async fn send(&mut self, aspect: &Aspect, requests: &[Request]) -> Result<(), Setback> {
-        let caller = match self.directory.manager_of(&self.entry) {
+    async fn send(&mut self, aspect: &Aspect, requests: &[Request]) -> Result<(), Failure> {
+        let session = match self.directory.manager_of(&self.entry) {
             Ok(manager) if self.visit.identity.kind == Kind::ServiceAccount => manager,
-            Err(hold) if aspect.needs_manager => return Err(hold.into()),
-            _ => &self.directory.link.operator,
+            Err(blocker) if aspect.needs_manager => return Err(blocker.into()),
+            _ => &self.directory.connection.operator,
         };
         let step = if aspect.needs_manager { "Validity" } else { aspect.condition };
         let asked = digest([format!("{requests:?}")]);
@@ -326,7 +327,7 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         self.visit.confirm().await?;
         let mut outcome = Ok(());
         for request in requests {
-            outcome = outcome.and(settle(self.directory.send(caller, request).await)?);
+            outcome = outcome.and(unless_transient(self.directory.send(session, request).await)?);
         }
         if outcome.is_ok() {
             let is_whole = self.gap(aspect).missing.is_empty();
@@ -335,12 +336,12 @@ impl<'a, 'hub> Managed<'a, 'hub> {
         }
         self.refresh().await?;
         let is_in_vain = self.gap(aspect).requests == requests;
-        let outcome = outcome.map_err(Setback::from).and_then(|()| if is_in_vain { Err(unreadable()) } else { Ok(()) });
+        let outcome = outcome.map_err(Failure::from).and_then(|()| if is_in_vain { Err(unreadable()) } else { Ok(()) });
         self.visit.memo.refusals.note(step, &asked, outcome)
     }
 }
 
 /// Without this, a write that cannot be read back would be repeated at every visit.
-fn unreadable() -> Setback {
-    Hold::new("NotReadBack", "Kanidm accepted the change, and does not show it").into()
+fn unreadable() -> Failure {
+    Blocker::new("NotReadBack", "Kanidm accepted the change, and does not show it").into()
 }

@@ -23,15 +23,14 @@ use super::{
     departure::Departure,
     directory::{Directory, Request},
     entry::{held_by, own_ids, record_of},
-    heritage,
     visit::Visit,
 };
-use crate::{
+use crate::runtime::{
     Error,
-    conditions::{Hold, KANIDM_UNAVAILABLE},
-    kube_api::call,
+    conditions::{Blocker, KANIDM_UNAVAILABLE},
+    failure::{Failure, unless_transient},
+    kube::call,
     locked,
-    setback::{Setback, settle},
 };
 
 /// No watch says when a namespace or a CRD starts to go, and a held deletion must then give way.
@@ -40,7 +39,7 @@ const DELETED: &str = "Deleted";
 const ENTRY_KEPT: &str = "EntryKept";
 
 /// Returns whether there is anything to report, which there is not once the resource has gone.
-pub async fn release(visit: &mut Visit<'_>) -> Result<bool, Setback> {
+pub async fn release(visit: &mut Visit<'_>) -> Result<bool, Failure> {
     let identity = visit.identity.clone();
     let others: Vec<_> =
         identity.finalizers().iter().filter(|finalizer| *finalizer != identity.kind.finalizer()).collect();
@@ -53,8 +52,8 @@ pub async fn release(visit: &mut Visit<'_>) -> Result<bool, Setback> {
     let is_paused = annotations::is_true(&identity.metadata, PAUSED);
     let is_retained = is_barred || is_paused || matches!(policy, Ok(Some(DeletionPolicy::Retain)) | Err(_));
     let directory = match visit.directory() {
-        Some(directory) => directory.map_err(Setback::from),
-        None => Err(Hold::new(KANIDM_UNAVAILABLE, "Waiting for its Kanidm to be looked at").into()),
+        Some(directory) => directory.map_err(Failure::from),
+        None => Err(Blocker::new(KANIDM_UNAVAILABLE, "Waiting for its Kanidm to be looked at").into()),
     };
     let directory = if is_retained { directory } else { visit.memo.refusals.check(DELETED, "").and(directory) };
     let is_collateral = !(directory.is_err() && stood_lately(visit)) && is_collateral(visit).await?;
@@ -64,12 +63,12 @@ pub async fn release(visit: &mut Visit<'_>) -> Result<bool, Setback> {
     let policy = if keeps { Some(DeletionPolicy::Retain) } else { policy.unwrap_or(None) };
     let outcome = async { take_leave(visit, &*directory?, policy).await }.await;
     match outcome {
-        Err(Setback::Held(Hold { reason, message })) if !keeps => {
+        Err(Failure::Blocked(Blocker { reason, message })) if !keeps => {
             visit.again = Some(RECHECK);
             let message = format!("Cannot delete the entry. {message}. To leave it, set deletionPolicy: Retain");
-            return Err(Hold::new(reason, message).into());
+            return Err(Blocker::new(reason, message).into());
         }
-        Err(setback) if !keeps => return Err(setback),
+        Err(failure) if !keeps => return Err(failure),
         Err(_) if !is_collateral && !is_barred => leave_unseen(visit).await?,
         _ => {}
     }
@@ -81,11 +80,13 @@ pub async fn release(visit: &mut Visit<'_>) -> Result<bool, Setback> {
 }
 
 /// Keeps the record and the credentials for a successor, without asking Kanidm.
-async fn leave_unseen(visit: &mut Visit<'_>) -> Result<(), Setback> {
+async fn leave_unseen(visit: &mut Visit<'_>) -> Result<(), Failure> {
     visit.confirm().await?;
     let record = annotations::get(&visit.identity.metadata, RECORD).filter(|_| visit.identity.status.uuid.is_some());
     match record {
-        Some(record) => settle(Departure::write(visit, record.to_owned()).await.map_err(Setback::from)).map(drop),
+        Some(record) => {
+            unless_transient(Departure::write(visit, record.to_owned()).await.map_err(Failure::from)).map(drop)
+        }
         None => Ok(()),
     }
 }
@@ -139,13 +140,13 @@ async fn take_leave(
     visit: &mut Visit<'_>,
     directory: &Directory,
     policy: Option<DeletionPolicy>,
-) -> Result<(), Setback> {
+) -> Result<(), Failure> {
     let identity = visit.identity.clone();
     let seal = directory.open().await?;
     let record = match record_of(&identity, &seal) {
         Some(record) => record,
         // It was deleted between one operator and the next.
-        None if heritage::is_inherited(visit, directory).await? => {
+        None if visit.is_inherited(directory).await? => {
             let uuid = directory.get(&identity.target.entry).map(|entry| entry.uuid().to_owned());
             Record { uuid, created: true, uid: identity.uid().unwrap_or_default(), ..Record::default() }
         }
@@ -170,7 +171,10 @@ async fn take_leave(
 
     let body = Some(json!({"filter": {"eq": ["uuid", uuid]}}));
     let outcome = directory
-        .send(&directory.link.operator, &Request { method: Method::POST, path: "/v1/raw/delete".to_owned(), body })
+        .send(
+            &directory.connection.operator,
+            &Request { method: Method::POST, path: "/v1/raw/delete".to_owned(), body },
+        )
         .await;
     directory.refresh(vec![uuid.clone()]).await?;
     let (type_, reason, note) = match visit.memo.refusals.note(DELETED, "", outcome) {
@@ -179,7 +183,7 @@ async fn take_leave(
         Err(refusal) if identity.kind == Kind::Group && refusal.says("accessdenied") => {
             (EventType::Warning, ENTRY_KEPT, format!("{} stays: Kanidm does not allow deleting it", entry.name()))
         }
-        Err(setback) => return Err(setback),
+        Err(failure) => return Err(failure),
     };
     visit.announce(type_, reason, &note).await;
     Ok(())

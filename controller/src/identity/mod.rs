@@ -18,7 +18,6 @@ mod diff;
 mod directory;
 mod entry;
 mod finalize;
-mod heritage;
 mod report;
 mod seal;
 #[cfg(test)]
@@ -35,7 +34,10 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, future::select_all};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, select_all},
+};
 use kaniward_api::identity::{KanidmKey, Kind};
 use kaniward_index::{Identity, Index, Key};
 use kube::runtime::{Config, applier, controller::Action};
@@ -44,14 +46,16 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 pub use departure::forget_departures;
-pub use directory::Link;
 
 use crate::{
-    Settings,
-    conditions::{Hold, UNTESTED},
-    kube_api::Kube,
-    locked,
-    rival::Rival,
+    connection::Connection,
+    runtime::{Error, other_operator::OtherOperator},
+    runtime::{
+        Settings,
+        conditions::{Blocker, UNTESTED},
+        kube::Kube,
+        locked,
+    },
 };
 use directory::Directory;
 use turns::Turns;
@@ -60,15 +64,26 @@ use wakes::{Topic, Wakes};
 
 const PRUNE_PERIOD: Duration = Duration::from_hours(1);
 
+/// An operator that managed identities before Kaniward did, and left no record on them.
+pub trait PriorOwner: Send + Sync {
+    /// Whether it managed this resource's entry until `taken_over`. That entry then counts as created for it.
+    fn has_managed<'a>(
+        &'a self,
+        identity: &'a Identity,
+        taken_over: jiff::Timestamp,
+    ) -> BoxFuture<'a, Result<bool, Error>>;
+}
+
 /// What all visits share, for one term as the leader.
 pub struct Hub {
     kube: Kube,
     settings: Settings,
     pub index: Index,
-    pub rival: Rival,
+    other_operator: Arc<dyn OtherOperator>,
+    prior_owner: Arc<dyn PriorOwner>,
     wakes: Arc<Wakes>,
     /// A Kanidm that its own controller has not looked at yet is absent.
-    directories: Mutex<HashMap<KanidmKey, Result<Arc<Directory>, Hold>>>,
+    directories: Mutex<HashMap<KanidmKey, Result<Arc<Directory>, Blocker>>>,
     memos: Mutex<HashMap<Key, Memo>>,
     sightings: Mutex<finalize::Sightings>,
     turns: Mutex<Turns>,
@@ -77,12 +92,18 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(kube: Kube, settings: Settings, index: Index) -> Arc<Self> {
+    pub fn new(
+        kube: Kube,
+        settings: Settings,
+        index: Index,
+        other_operator: Arc<dyn OtherOperator>,
+        prior_owner: Arc<dyn PriorOwner>,
+    ) -> Arc<Self> {
         let wakes = Arc::new(Wakes::new(index.clone()));
-        let rival = Rival::new(kube.client.clone(), index.clone(), &settings);
         Arc::new(Self {
             kube,
-            rival,
+            other_operator,
+            prior_owner,
             settings,
             index,
             wakes,
@@ -95,30 +116,31 @@ impl Hub {
     }
 
     /// Takes the news of how a Kanidm can be reached, or why it cannot.
-    pub fn connect(&self, kanidm: &KanidmKey, link: Result<Link, Hold>) {
+    pub fn connect(&self, kanidm: &KanidmKey, connection: Result<Connection, Blocker>) {
         let mut directories = locked(&self.directories);
-        match (directories.get(kanidm), &link) {
-            (Some(Ok(known)), Ok(link)) if known.link.id == link.id => return,
-            (Some(Err(known)), Err(hold)) if known == hold => return,
+        match (directories.get(kanidm), &connection) {
+            (Some(Ok(known)), Ok(connection)) if known.connection.id == connection.id => return,
+            (Some(Err(known)), Err(blocker)) if known == blocker => return,
             _ => {}
         }
-        let directory = link.map(|link| Arc::new(Directory::new(kanidm.clone(), link, self.wakes.clone())));
+        let directory =
+            connection.map(|connection| Arc::new(Directory::new(kanidm.clone(), connection, self.wakes.clone())));
         directories.insert(kanidm.clone(), directory);
         drop(directories);
         self.index.announce_all(|identity| identity.target.kanidm == *kanidm);
     }
 
     /// Why changes that are made directly in a Kanidm go uncorrected.
-    pub fn resync_fault(&self, kanidm: &KanidmKey) -> Option<Hold> {
-        if let Some(Err(hold)) = locked(&self.directories).get(kanidm) {
-            return Some(Hold::new(UNTESTED, &hold.message));
+    pub fn resync_fault(&self, kanidm: &KanidmKey) -> Option<Blocker> {
+        if let Some(Err(blocker)) = locked(&self.directories).get(kanidm) {
+            return Some(Blocker::new(UNTESTED, &blocker.message));
         }
         let stalled = locked(&self.stalled);
         let own = || stalled.iter().filter(|(key, (host, _))| host == kanidm && self.index.get(key).is_some());
         let (key, (_, cause)) = own().min_by_key(|(key, _)| (&key.namespace, &key.name))?;
         let first = self.index.get(key)?;
         let message = format!("{} of its identities cannot be checked. {first}: {cause}", own().count());
-        Some(Hold::new("ResyncFailing", message))
+        Some(Blocker::new("ResyncFailing", message))
     }
 
     /// Takes the news that a Secret has changed.
@@ -178,8 +200,8 @@ impl Hub {
             if pruned.elapsed() >= PRUNE_PERIOD {
                 pruned = Instant::now();
                 for directory in directories {
-                    if let Err(setback) = departure::prune(&self.kube, &directory).await {
-                        warn!(kanidm = %directory.kanidm, ?setback, "cannot prune the records of deleted identities");
+                    if let Err(failure) = departure::prune(&self.kube, &directory).await {
+                        warn!(kanidm = %directory.kanidm, ?failure, "cannot prune the records of deleted identities");
                     }
                 }
             }

@@ -15,8 +15,8 @@ use super::{
     entry::AWAITING_ENTRIES,
     visit::KANIDM_MISSING,
 };
-use crate::{
-    conditions::{Conditions, Hold, KANIDM_UNAVAILABLE},
+use crate::runtime::{
+    conditions::{Blocker, Conditions, KANIDM_UNAVAILABLE},
     images::DOWNLOADING,
 };
 
@@ -27,10 +27,10 @@ pub struct Report {
     /// The last status, with the fields that this visit has learnt anew.
     pub status: IdentityStatus,
     /// Conditions that count towards `Ready`.
-    required: Vec<(&'static str, Result<(), Hold>)>,
-    informative: Vec<(&'static str, Result<(), Hold>)>,
+    required: Vec<(&'static str, Result<(), Blocker>)>,
+    informative: Vec<(&'static str, Result<(), Blocker>)>,
     /// Why the visit ended early.
-    halted: Option<Hold>,
+    halted: Option<Blocker>,
 }
 
 impl Report {
@@ -39,7 +39,7 @@ impl Report {
     }
 
     /// Of several outcomes for one condition, the first failure counts.
-    pub fn note(&mut self, condition: &'static str, outcome: Result<(), Hold>) {
+    pub fn note(&mut self, condition: &'static str, outcome: Result<(), Blocker>) {
         match self.required.iter_mut().find(|(known, _)| *known == condition) {
             Some((_, earlier)) => *earlier = earlier.clone().and(outcome),
             None => self.required.push((condition, outcome)),
@@ -48,17 +48,17 @@ impl Report {
 
     /// GitOps users never see the webhook's warnings, so they are repeated.
     pub fn warn(&mut self, warnings: &Findings) {
-        self.informative.extend(Hold::joined("Warnings", warnings).map(|hold| ("WarningFree", Err(hold))));
+        self.informative.extend(Blocker::joined("Warnings", warnings).map(|blocker| ("WarningFree", Err(blocker))));
     }
 
-    pub fn halt(&mut self, hold: Hold) {
-        self.halted = Some(hold);
+    pub fn halt(&mut self, blocker: Blocker) {
+        self.halted = Some(blocker);
     }
 
     /// The resource has no entry.
-    pub fn absent(&mut self, hold: &Hold) {
+    pub fn absent(&mut self, blocker: &Blocker) {
         self.status = IdentityStatus::default();
-        self.note(EXISTS, Err(hold.clone()));
+        self.note(EXISTS, Err(blocker.clone()));
     }
 
     /// Adds what the entry shows of itself.
@@ -74,7 +74,8 @@ impl Report {
         let fields = identity.kind.status_fields();
         self.status.uuid = Some(entry.uuid().to_owned());
         self.status.gid = entry.first("gidnumber").and_then(|gid| gid.parse().ok()).filter(|_| fields.contains(&"gid"));
-        let check = |holds: bool, reason, message: &str| if holds { Ok(()) } else { Err(Hold::new(reason, message)) };
+        let check =
+            |holds: bool, reason, message: &str| if holds { Ok(()) } else { Err(Blocker::new(reason, message)) };
         for (condition, class) in &description.markers {
             self.informative
                 .push((condition, check(entry.has("class", class), "NotEnabled", "The entry does not have it")));

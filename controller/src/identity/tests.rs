@@ -76,7 +76,7 @@ impl Case {
     }
 
     fn reason(&self) -> &'static str {
-        if let Step::Wait(hold) = self.step() { hold.reason } else { "" }
+        if let Step::Wait(blocker) = self.step() { blocker.reason } else { "" }
     }
 }
 
@@ -101,7 +101,7 @@ fn an_entry_whose_uuid_kanidm_chose_is_known_by_its_mark_after_a_crash() {
         Step::Record(record("1", true, "new"))
     );
     assert!(
-        matches!(Case { live: made_by("other"), ..announced }.step_for(&account), Step::Wait(hold) if hold.reason == "EntryExists")
+        matches!(Case { live: made_by("other"), ..announced }.step_for(&account), Step::Wait(blocker) if blocker.reason == "EntryExists")
     );
 }
 
@@ -206,7 +206,7 @@ fn a_new_writer_is_given_time_to_receive_an_entry_whose_uuid_kanidm_chose() {
     let step = |is_new_writer| {
         Case { record: Some(record("1", true, "new")), is_new_writer, ..Case::default() }.step_for(&account)
     };
-    assert!(matches!(step(true), Step::Wait(hold) if hold.reason == "AwaitingEntries"));
+    assert!(matches!(step(true), Step::Wait(blocker) if blocker.reason == "AwaitingEntries"));
     assert_eq!(step(false), Step::Record(Record { uuid: None, ..record("", true, "new") }));
 }
 
@@ -297,7 +297,7 @@ fn what_only_a_manager_sees_is_sent_when_it_changes() {
 #[test]
 fn no_admitted_name_breaks_out_of_its_place_in_a_url() {
     let mut admitted = 0;
-    for text in crate::hostile::texts() {
+    for text in crate::testing::hostile::texts() {
         for (name, group, claim) in [(text.as_str(), "g", "c"), ("ada", &text, "c"), ("ada", "g", &text)] {
             let spec = json!({
                 "kanidmRef": {"name": "idm"}, "kanidmName": name, "displayname": "App", "origin": "https://a.example", "redirectUrl": [],

@@ -16,12 +16,12 @@ use kube::{
 use serde_json::json;
 
 use super::{visit::Visit, wakes::Topic};
-use crate::{
+use crate::runtime::{
     Error,
-    conditions::Hold,
-    kube_api::{Mode, call, list},
+    conditions::Blocker,
+    failure::Failure,
+    kube::{Mode, call, list},
     secrets,
-    setback::Setback,
 };
 
 const ROTATION_ENABLED: &str = "kaniop.rs/rotation-enabled";
@@ -116,9 +116,9 @@ pub struct Slot {
 pub const NOT_OURS: &str = "SecretNotOurs";
 
 impl Slot {
-    pub async fn open(visit: &Visit<'_>, name: String) -> Result<Self, Setback> {
+    pub async fn open(visit: &Visit<'_>, name: String) -> Result<Self, Failure> {
         match read(visit, &name).await? {
-            Some(secret) if !is_ours(&secret, &visit.identity) => Err(Hold::new(
+            Some(secret) if !is_ours(&secret, &visit.identity) => Err(Blocker::new(
                 NOT_OURS,
                 format!("Secret {name} exists and is not this resource's. Remove or rename it"),
             )
@@ -153,7 +153,7 @@ impl Slot {
     }
 
     /// Stores `content`, unless it is there already. Labels and annotations of others stay.
-    pub async fn save(&mut self, visit: &Visit<'_>, content: Content, mode: Mode) -> Result<(), Setback> {
+    pub async fn save(&mut self, visit: &Visit<'_>, content: Content, mode: Mode) -> Result<(), Failure> {
         let secret = self.filled(&visit.identity, content, visit.now);
         if self.stored.as_ref() != Some(&secret) {
             let stored = visit.kube.put(&api(visit), &secret, mode).await?;

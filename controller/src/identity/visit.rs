@@ -17,11 +17,12 @@ use tokio::time::Instant;
 use tracing::{Instrument, debug, debug_span, info, warn};
 
 use super::{Hub, credentials, directory::Directory, entry::Managed, finalize, report::Report};
-use crate::{
-    conditions::{Hold, KANIDM_UNAVAILABLE},
-    kube_api::{Kube, Mode, call},
+use crate::runtime::{
+    backoff::Refusals,
+    conditions::{Blocker, KANIDM_UNAVAILABLE},
+    failure::{Failure, unless_transient},
+    kube::{Kube, Mode, call},
     locked,
-    setback::{Refusals, Setback, settle},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -92,7 +93,7 @@ pub async fn visit(hub: &Hub, identity: Arc<Identity>) -> Option<Duration> {
             locked(&hub.stalled).remove(&key);
             visit.again.into_iter().chain(visit.memo.refusals.next_try()).min()
         }
-        Err(setback) => Some(visit.stumble(setback).await),
+        Err(failure) => Some(visit.stumble(failure).await),
     };
     if !visit.memo.is_empty() {
         locked(&hub.memos).insert(key, visit.memo);
@@ -101,22 +102,22 @@ pub async fn visit(hub: &Hub, identity: Arc<Identity>) -> Option<Duration> {
 }
 
 impl Visit<'_> {
-    async fn run(&mut self) -> Result<(), Setback> {
-        if self.hub.rival.pod().await?.is_some() {
+    async fn run(&mut self) -> Result<(), Failure> {
+        if self.hub.other_operator.running().await?.is_some() {
             return Ok(());
         }
         let outcome = if self.identity.is_leaving() { finalize::release(self).await } else { self.converge().await };
-        match settle(outcome)? {
+        match unless_transient(outcome)? {
             Ok(false) => return Ok(()),
             Ok(true) => {}
-            Err(hold) => self.report.halt(hold),
+            Err(blocker) => self.report.halt(blocker),
         }
         self.write_status().await
     }
 
-    async fn stumble(&mut self, setback: Setback) -> Duration {
-        let cause = match setback {
-            Setback::Passing(cause) | Setback::Held(Hold { message: cause, .. }) => cause,
+    async fn stumble(&mut self, failure: Failure) -> Duration {
+        let cause = match failure {
+            Failure::Transient(cause) | Failure::Blocked(Blocker { message: cause, .. }) => cause,
         };
         self.memo.failures = self.memo.failures.saturating_add(1);
         debug!(resource = %self.identity, cause, "cannot reconcile");
@@ -125,7 +126,7 @@ impl Visit<'_> {
         }
         if self.memo.failures == QUIET_FAILURES && !self.is_settled() {
             warn!(resource = %self.identity, cause, "cannot reconcile");
-            self.report.halt(Hold::new("Retrying", cause));
+            self.report.halt(Blocker::new("Retrying", cause));
             self.write_status().await.ok();
         }
         MAX_RETRY.min(FIRST_RETRY * 2_u32.pow(self.memo.failures.min(8) - 1))
@@ -138,28 +139,32 @@ impl Visit<'_> {
     }
 
     /// Returns whether there is anything to report.
-    async fn converge(&mut self) -> Result<bool, Setback> {
+    async fn converge(&mut self) -> Result<bool, Failure> {
         let identity = self.identity.clone();
         let target = &identity.target;
         if annotations::is_true(&identity.metadata, PAUSED) {
-            return Err(Hold::new("Paused", format!("Nothing is changed while the annotation {PAUSED} is set")).into());
+            return Err(
+                Blocker::new("Paused", format!("Nothing is changed while the annotation {PAUSED} is set")).into()
+            );
         }
         let spec = self.judge_spec(&identity)?;
         let access = match self.hub.index.access(identity.kind, identity.home(), &target.kanidm) {
             Some(Access::None) => {
                 let finding = tenancy::not_selected(identity.kind, identity.home(), target);
-                return Err(Hold::new("ResourceNotWatched", finding.to_string()).into());
+                return Err(Blocker::new("ResourceNotWatched", finding.to_string()).into());
             }
             Some(access) => access,
             None if self.hub.index.host(&target.kanidm).is_some() => return Ok(false),
             None => {
-                return Err(Hold::new(KANIDM_MISSING, format!("Waiting for Kanidm {} to exist", target.kanidm)).into());
+                return Err(
+                    Blocker::new(KANIDM_MISSING, format!("Waiting for Kanidm {} to exist", target.kanidm)).into()
+                );
             }
         };
         let directory = match self.directory() {
             Some(Ok(directory)) => directory,
             // Rewriting thousands of statuses for each outage would tell nobody anything new.
-            Some(Err(hold)) if !self.is_settled() => return Err(hold.into()),
+            Some(Err(blocker)) if !self.is_settled() => return Err(blocker.into()),
             _ => return Ok(false),
         };
 
@@ -172,9 +177,9 @@ impl Visit<'_> {
     }
 
     /// The webhook's rules again: admitted is not stored, and admission can be bypassed.
-    fn judge_spec<'a>(&mut self, identity: &'a Identity) -> Result<&'a Spec, Hold> {
+    fn judge_spec<'a>(&mut self, identity: &'a Identity) -> Result<&'a Spec, Blocker> {
         let invalid =
-            |errors: &str| Hold::new("InvalidSpec", format!("Nothing is changed until this is corrected: {errors}"));
+            |errors: &str| Blocker::new("InvalidSpec", format!("Nothing is changed until this is corrected: {errors}"));
         let spec = identity.spec.as_ref().map_err(|error| invalid(&Finding::from(error.clone()).to_string()))?;
         // Kanidm itself judges what depends on its version.
         let findings = check_identity(&identity.metadata, &identity.target, spec, None);
@@ -182,23 +187,31 @@ impl Visit<'_> {
         warnings.extend(check_markers(&identity.metadata));
         self.report.warn(&warnings);
         let is_nameless = errors.iter().any(|error| error.rule == Rule::EntryNameInvalid);
-        let hold = Hold::joined("", errors).map(|errors| invalid(&errors.message));
+        let blocker = Blocker::joined("", errors).map(|errors| invalid(&errors.message));
         // Such a name may be changed, and what Kaniop said of it must not then speak for another entry.
-        if let Some(hold) = hold.as_ref().filter(|_| is_nameless) {
-            self.report.absent(hold);
+        if let Some(blocker) = blocker.as_ref().filter(|_| is_nameless) {
+            self.report.absent(blocker);
         }
-        hold.map_or(Ok(spec), Err)
+        blocker.map_or(Ok(spec), Err)
     }
 
-    pub fn directory(&self) -> Option<Result<Arc<Directory>, Hold>> {
+    pub fn directory(&self) -> Option<Result<Arc<Directory>, Blocker>> {
         let kanidm = &self.identity.target.kanidm;
         // The Kanidm's own pass says so too, but may be minutes into an order.
         if self.hub.index.host(kanidm).is_some_and(|host| host.is_paused) {
             let message =
                 format!("Waiting for Kanidm {kanidm}: Nothing is changed while the annotation {PAUSED} is set");
-            return Some(Err(Hold::new(KANIDM_UNAVAILABLE, message)));
+            return Some(Err(Blocker::new(KANIDM_UNAVAILABLE, message)));
         }
         locked(&self.hub.directories).get(kanidm).cloned()
+    }
+
+    /// Whether the entry was made for this resource by the operator that ran before.
+    pub async fn is_inherited(&self, directory: &Directory) -> Result<bool, crate::runtime::Error> {
+        match directory.connection.taken_over {
+            Some(at) => self.hub.prior_owner.has_managed(&self.identity, at).await,
+            None => Ok(false),
+        }
     }
 
     fn api(&self) -> Api<DynamicObject> {
@@ -213,16 +226,16 @@ impl Visit<'_> {
     }
 
     /// Must precede every change to an entry or a Secret: an index that is behind would undo a former leader's work.
-    pub async fn confirm(&mut self) -> Result<(), Setback> {
+    pub async fn confirm(&mut self) -> Result<(), Failure> {
         if !self.is_confirmed {
             let stored = call(self.api().get_metadata_opt(self.identity.name())).await?;
             self.is_confirmed = stored.is_some_and(|live| live.resource_version() == self.identity.resource_version());
         }
-        if self.is_confirmed { Ok(()) } else { Err(Setback::Passing("the watch is behind".to_owned())) }
+        if self.is_confirmed { Ok(()) } else { Err(Failure::Transient("the watch is behind".to_owned())) }
     }
 
     /// Patches the metadata, unless the resource has changed since it was read.
-    pub async fn patch(&mut self, mut metadata: Value) -> Result<(), Setback> {
+    pub async fn patch(&mut self, mut metadata: Value) -> Result<(), Failure> {
         metadata["resourceVersion"] = json!(self.identity.resource_version());
         let object =
             self.kube.merge(&self.api(), self.identity.name(), &json!({"metadata": metadata}), Mode::Real).await?;
@@ -231,7 +244,7 @@ impl Visit<'_> {
         Ok(())
     }
 
-    async fn write_status(&mut self) -> Result<(), Setback> {
+    async fn write_status(&mut self) -> Result<(), Failure> {
         let identity = self.identity.clone();
         let status = self.report.finish(&self.identity, self.now);
         if status == identity.status {
@@ -241,9 +254,9 @@ impl Visit<'_> {
             json!({"metadata": {"uid": identity.uid()}, "status": super::report::as_patch(identity.kind, &status)});
         let object = self.kube.merge_status(&self.api(), identity.name(), &patch).await?;
         self.adopt_reply(object);
-        if let Some(hold) = super::report::news(&identity.status, &status) {
+        if let Some(blocker) = super::report::news(&identity.status, &status) {
             self.kube
-                .event(&identity.object_ref(&identity.kind), EventType::Warning, &hold.reason, &hold.message)
+                .event(&identity.object_ref(&identity.kind), EventType::Warning, &blocker.reason, &blocker.message)
                 .await;
         }
         Ok(())

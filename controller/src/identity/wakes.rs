@@ -8,7 +8,7 @@ use std::{
 use kaniward_api::identity::KanidmKey;
 use kaniward_index::{Index, Key};
 
-use crate::locked;
+use crate::runtime::locked;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {

@@ -17,10 +17,10 @@ use super::{
     failover,
     observe::Observed,
     passwords,
-    plan::{Action, Step, World},
+    plan::{Action, ClusterState, Step},
     pods,
 };
-use crate::{Error, kube_api::Mode};
+use crate::runtime::{Error, kube::Mode};
 
 /// On a pod: what it should have mounted when it was last touched, and when that was.
 const MOUNTS: &str = "kanidm.kaniop.rs/mounts";
@@ -104,7 +104,7 @@ fn claim_uid(observed: &Observed, node: &str) -> String {
 pub async fn hasten_mounts(
     pass: &Pass<'_>,
     observed: &Observed,
-    world: &World,
+    state: &ClusterState,
     access: Option<&AgentAccess>,
     now: Timestamp,
 ) -> Result<bool, Error> {
@@ -112,11 +112,11 @@ pub async fn hasten_mounts(
     let authority = access.map(|access| access.authority.to_base64url());
     let heartbeats = observed.tokens.heartbeats_digest();
     let mut any_behind = false;
-    for node in world.nodes.iter().filter(|node| !node.is_inherited()) {
+    for node in state.nodes.iter().filter(|node| !node.is_inherited()) {
         let Some(pod) = observed.pods.get(&node.name).filter(|pod| pods::obstacle(pod).is_none()) else {
             continue;
         };
-        let wanted = json!([pin, node.config, world.roster_digest, heartbeats, observed.tls.digest, authority]);
+        let wanted = json!([pin, node.config, state.roster_digest, heartbeats, observed.tls.digest, authority]);
         let wanted = format!("{:.16}", digest([wanted.to_string()]));
         let touched = annotations::get(&pod.metadata, MOUNTS)
             .and_then(|value| value.strip_prefix(&wanted)?.trim().parse::<Timestamp>().ok());
@@ -124,7 +124,7 @@ pub async fn hasten_mounts(
             Ok(report) => (
                 report.pin != *pin
                     || report.mounted_config.as_ref() != Some(&node.config)
-                    || report.mounted_roster.as_ref() != Some(&world.roster_digest)
+                    || report.mounted_roster.as_ref() != Some(&state.roster_digest)
                     || report.mounted_heartbeats != heartbeats
                     || report.mounted_tls != observed.tls.digest,
                 touched.is_none_or(|at| now.duration_since(at) >= TOUCH_AGAIN_AFTER),

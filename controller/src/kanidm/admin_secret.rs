@@ -15,8 +15,8 @@ use kube::ResourceExt;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
-use super::{Pass, children::Ownership, plan::Hold, pods, secrets};
-use crate::{Error, kube_api::Mode};
+use super::{Pass, children::Ownership, plan::Blocker, pods, secrets};
+use crate::runtime::{Error, kube::Mode};
 
 /// Not the manager of the other children: an apply of metadata alone would then remove the passwords.
 const RECORD_MANAGER: &str = "record.kanidms.kaniop.rs";
@@ -39,18 +39,18 @@ impl AdminSecret {
     }
 
     /// The admission rule again: the Secret may have arrived after the Kanidm was admitted.
-    pub fn adoption_fault(&self, kanidm: &Kanidm) -> Option<Hold> {
+    pub fn adoption_fault(&self, kanidm: &Kanidm) -> Option<Blocker> {
         let secret =
             self.0.as_ref().filter(|secret| !annotations::may_use_admin_secret(&kanidm.metadata, &secret.metadata))?;
         let message = format!(
             "Secret {} is not this Kanidm's. Add the annotation {ADOPT_ADMIN_SECRET}: \"true\", or delete it",
             secret.name_any()
         );
-        Some(Hold::new("AdminSecretExists", message))
+        Some(Blocker::new("AdminSecretExists", message))
     }
 
     /// Why new passwords could not be kept in it.
-    pub fn write_fault(&self) -> Option<Hold> {
+    pub fn write_fault(&self) -> Option<Blocker> {
         let secret = self.0.as_ref()?;
         let owner =
             secret.owner_references().iter().find(|owner| owner.controller == Some(true) && owner.kind != "Kanidm")?;
@@ -60,7 +60,7 @@ impl AdminSecret {
             owner.kind,
             owner.name,
         );
-        Some(Hold::new("AdminSecretManagedElsewhere", message))
+        Some(Blocker::new("AdminSecretManagedElsewhere", message))
     }
 
     /// Whether Kaniward made it, and for this Kanidm.

@@ -15,7 +15,7 @@ use kaniward_client::{
 };
 
 use super::{Pass, children::Ownership, secrets};
-use crate::{Error, kube_api::Mode};
+use crate::runtime::{Error, kube::Mode};
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 

@@ -25,9 +25,9 @@ use super::{
     Pass,
     render::{CLAIM_TEMPLATE_HASH, Child},
 };
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{Mode, call, list},
+    kube::{Mode, call, list},
 };
 
 const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";

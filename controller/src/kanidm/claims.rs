@@ -14,12 +14,12 @@ use serde_json::json;
 
 use super::{
     Pass,
-    plan::{Claim, Hold, Node, World},
+    plan::{Blocker, Claim, ClusterState, Node},
     render::GROUP_SPEC,
 };
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{Mode, call},
+    kube::{Mode, call},
 };
 
 /// On a claim: the domain that loses nothing if it is deleted.
@@ -70,15 +70,15 @@ pub async fn note_group(pass: &Pass<'_>, claim: &PersistentVolumeClaim, sets: &[
 }
 
 /// Names the claims that someone has deleted under a running server.
-pub fn doomed(world: &World) -> Option<Hold> {
-    let doomed = world.wanted().filter(|node| node.is_doomed() && node.data().is_some());
+pub fn doomed(state: &ClusterState) -> Option<Blocker> {
+    let doomed = state.wanted().filter(|node| node.is_doomed() && node.data().is_some());
     let message =
         |node: &Node| format!("The claim of {} is being deleted, and its data will go with the pod", node.name);
-    Hold::joined("ClaimTerminating", doomed.map(message))
+    Blocker::joined("ClaimTerminating", doomed.map(message))
 }
 
 /// Raises each claim's request to the template's. Returns what keeps any from having that much.
-pub async fn grow(pass: &Pass<'_>, claims: Vec<&PersistentVolumeClaim>) -> Result<Option<Hold>, Error> {
+pub async fn grow(pass: &Pass<'_>, claims: Vec<&PersistentVolumeClaim>) -> Result<Option<Blocker>, Error> {
     let template = pass.kanidm.spec.persistent_storage().and_then(|template| template.spec.as_ref());
     let Some(size) = template.and_then(|spec| spec.resources.as_ref()?.requests.as_ref()?.get("storage")) else {
         return Ok(None);
@@ -99,7 +99,7 @@ pub async fn grow(pass: &Pass<'_>, claims: Vec<&PersistentVolumeClaim>) -> Resul
             Err(error) => return Err(error),
         }
     }
-    Ok(Hold::joined("CannotGrow", refused).or_else(|| Hold::joined(GROWING, growing)))
+    Ok(Blocker::joined("CannotGrow", refused).or_else(|| Blocker::joined(GROWING, growing)))
 }
 
 async fn request(pass: &Pass<'_>, claim: &PersistentVolumeClaim, size: &Quantity) -> Result<(), Error> {

@@ -28,14 +28,16 @@ use tracing::{info, warn};
 
 use super::{
     Pass,
-    plan::{World, routing},
+    plan::{ClusterState, routing},
     pods,
 };
 use crate::{
-    Error,
     identity::Hub,
-    kube_api::{Kube, Mode, call, list},
-    locked,
+    runtime::{
+        Error,
+        kube::{Kube, Mode, call, list},
+        locked,
+    },
 };
 
 /// A pod on a lost machine stays Ready for most of a minute, so the active one is also dialled this often.
@@ -71,9 +73,9 @@ struct Running {
 
 impl Failovers {
     /// Starts, updates or ends the task of one Kanidm.
-    pub fn keep(&self, pass: &Pass<'_>, world: &World) {
-        let standbys = routing::standbys(world);
-        if world.active.is_none() || standbys.len() < 2 {
+    pub fn keep(&self, pass: &Pass<'_>, state: &ClusterState) {
+        let standbys = routing::standbys(state);
+        if state.active.is_none() || standbys.len() < 2 {
             return self.end(&pass.key());
         }
         let about = pass.kanidm.object_ref(&());
@@ -83,7 +85,13 @@ impl Failovers {
             return;
         }
         let (sender, receiver) = watch::channel(standbys);
-        let task = Failover { kube: pass.kube.clone(), hub: pass.hub.clone(), key: pass.key(), about: about.clone() };
+        let task = Failover {
+            kube: pass.kube.clone(),
+            hub: pass.hub.clone(),
+            other_operator: pass.other_operator.clone(),
+            key: pass.key(),
+            about: about.clone(),
+        };
         let task = AbortOnDropHandle::new(tokio::spawn(task.run(receiver)));
         tasks.insert(pass.key(), Running { about, standbys: sender, _task: task });
     }
@@ -103,6 +111,7 @@ impl Failovers {
 struct Failover {
     kube: Kube,
     hub: Arc<Hub>,
+    other_operator: Arc<dyn crate::runtime::other_operator::OtherOperator>,
     key: KanidmKey,
     about: ObjectReference,
 }
@@ -176,7 +185,7 @@ impl Failover {
             return Ok(());
         };
         let is_hands_off = self.hub.index.host(&self.key).is_none_or(|host| host.is_paused || host.is_leaving);
-        if is_hands_off || self.hub.rival.pod().await?.is_some() {
+        if is_hands_off || self.other_operator.running().await?.is_some() {
             return Ok(());
         }
         activate(&self.kube, service, successor).await?;

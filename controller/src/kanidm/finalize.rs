@@ -21,9 +21,11 @@ use serde_json::json;
 
 use super::{Pass, admin_secret::AdminSecret, children::Ownership, kanidms};
 use crate::{
-    Error,
     identity::forget_departures,
-    kube_api::{Kube, Mode, call, list},
+    runtime::{
+        Error,
+        kube::{Kube, Mode, call, list},
+    },
 };
 
 fn has_finalizer(object: &DynamicObject) -> bool {

@@ -12,7 +12,7 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{Ownership, pin::History, render, secrets};
-use crate::released::{file, object, read_whole};
+use crate::testing::released::{file, object, read_whole};
 
 fn kanidm() -> Kanidm {
     object("Kanidm", "idm")

@@ -8,44 +8,46 @@ use super::{
     Memory, Pass, appearance, mail,
     observe::Observed,
     passwords,
-    plan::{Action, Node, World},
+    plan::{Action, ClusterState, Node},
     status::Assessment,
 };
 use crate::{
-    Error,
-    conditions::{Hold, KANIDM_UNAVAILABLE},
-    identity::Link,
-    setback::Setback,
+    connection::Connection,
+    runtime::{
+        Error,
+        conditions::{Blocker, KANIDM_UNAVAILABLE},
+        failure::Failure,
+    },
 };
 
 /// What identities are told while they cannot use a Kanidm.
-pub fn unavailable(kanidm: &KanidmKey, why: &str) -> Hold {
-    Hold::new(KANIDM_UNAVAILABLE, format!("Waiting for Kanidm {kanidm}: {why}"))
+pub fn unavailable(kanidm: &KanidmKey, why: &str) -> Blocker {
+    Blocker::new(KANIDM_UNAVAILABLE, format!("Waiting for Kanidm {kanidm}: {why}"))
 }
 
 pub async fn maintain(
     pass: &Pass<'_>,
     observed: &mut Observed,
-    world: &World,
+    state: &ClusterState,
     memory: &mut Memory,
     found: &mut Assessment,
 ) -> Result<(), Error> {
     let withhold = |why: &str| pass.hub.connect(&pass.key(), Err(unavailable(&pass.key(), why)));
     let disturbs = |action: &Action, writer: &Node| {
-        action.stops() == Some(&writer.name) || observed.pin.pin.uuid != world.pin.uuid
+        action.stops() == Some(&writer.name) || observed.pin.pin.uuid != state.pin.uuid
     };
     let is_undisturbed = |writer: &&Node| !found.plan.steps.iter().any(|step| disturbs(&step.action, writer));
-    let Some(writer) = world.writer().filter(is_undisturbed).filter(|_| world.pin.history.restore.is_none()) else {
+    let Some(writer) = state.writer().filter(is_undisturbed).filter(|_| state.pin.history.restore.is_none()) else {
         withhold("no server is Ready");
         return Ok(());
     };
     let member = observed.contact(&writer.name)?.clone();
     let sessions = &mut memory.sessions;
-    match passwords::maintain(pass, &mut observed.admin, &mut observed.pin, &member, sessions, world.now).await {
-        Ok(hold) => found.passwords = hold,
+    match passwords::maintain(pass, &mut observed.admin, &mut observed.pin, &member, sessions, state.now).await {
+        Ok(blocker) => found.passwords = blocker,
         Err(error) => found.failures.push(format!("Maintaining the admin passwords: {error}")),
     }
-    match observed.tokens.maintain(pass, world, member.server()?, sessions).await {
+    match observed.tokens.maintain(pass, state, member.server()?, sessions).await {
         Ok(Ok((account, operator))) => {
             let origin = pass.kanidm.spec.origin();
             let session = sessions.idm_admin.clone();
@@ -58,33 +60,33 @@ pub async fn maintain(
                 tokens[0],
                 tokens[1],
             ]);
-            let taken_over = world.pin.history.takeover.as_ref().map(|takeover| takeover.at);
+            let taken_over = state.pin.history.takeover.as_ref().map(|takeover| takeover.at);
             let idm_admin = session.map(|session| operator.acting_as(session));
             pass.hub.connect(
                 &pass.key(),
-                Ok(Link {
+                Ok(Connection {
                     id,
                     operator: operator.clone(),
                     account,
                     idm_admin: idm_admin.clone(),
                     origin,
                     taken_over,
-                    epoch: world.pin.history.epoch.clone().unwrap_or_default(),
+                    epoch: state.pin.history.epoch.clone().unwrap_or_default(),
                 }),
             );
 
-            let cause = |outcome: Result<(), Setback>| match outcome.err()? {
-                Setback::Held(hold) => Some(hold),
-                Setback::Passing(cause) => Some(Hold::new("Retrying", cause)),
+            let cause = |outcome: Result<(), Failure>| match outcome.err()? {
+                Failure::Blocked(blocker) => Some(blocker),
+                Failure::Transient(cause) => Some(Blocker::new("Retrying", cause)),
             };
             found.tokens = None;
-            found.appearance.hold =
+            found.appearance.blocker =
                 cause(appearance::maintain(pass, &operator, &mut found.appearance.image, &mut memory.refusals).await);
             found.mail = cause(mail::maintain(pass, observed, &operator, idm_admin.as_ref()).await);
         }
-        Ok(Err(hold)) => {
+        Ok(Err(blocker)) => {
             withhold("Kaniward has no API token for it");
-            found.tokens = Some(hold);
+            found.tokens = Some(blocker);
         }
         Err(error) => found.failures.push(format!("Maintaining the API tokens: {error}")),
     }

@@ -15,9 +15,9 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{Pass, pods};
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{Kube, Mode, call, list},
+    kube::{Kube, Mode, call, list},
 };
 
 #[derive(Debug, PartialEq, Eq)]

@@ -18,7 +18,10 @@ use super::{
     render::{self, Child, MAIL_SENDER_FILE},
     tokens,
 };
-use crate::{Error, caller::Caller, conditions::Hold, kube_api::Mode, secrets, setback::Setback};
+use crate::{
+    connection::Session,
+    runtime::{Error, conditions::Blocker, failure::Failure, kube::Mode, secrets},
+};
 
 const GROUP: &str = "idm_message_senders";
 const TOKEN_LABEL: &str = "kanidm-mail-sender";
@@ -61,9 +64,9 @@ pub fn status(kanidm: &Kanidm, observed: &Observed) -> Option<MailSenderStatus> 
 pub async fn maintain(
     pass: &Pass<'_>,
     observed: &mut Observed,
-    operator: &Caller,
-    idm_admin: Option<&Caller>,
-) -> Result<(), Setback> {
+    operator: &Session,
+    idm_admin: Option<&Session>,
+) -> Result<(), Failure> {
     let kanidm = pass.kanidm;
     let names = pass.kanidm.names();
     let account = names.mail_sender();
@@ -72,8 +75,9 @@ pub async fn maintain(
         return Ok(retire(pass, stored, operator).await?);
     };
     let errors = check_mail_sender(&kanidm.spec).into_iter().filter(Finding::is_error);
-    if let Some(hold) = Hold::joined("InvalidSpec", errors).or(secrets::not_ours(kanidm, observed.mail.as_ref())) {
-        return Err(hold.into());
+    if let Some(blocker) = Blocker::joined("InvalidSpec", errors).or(secrets::not_ours(kanidm, observed.mail.as_ref()))
+    {
+        return Err(blocker.into());
     }
     let login = login(pass, mail).await?;
     let authority = observed.tls.authority.clone();
@@ -109,13 +113,13 @@ pub async fn maintain(
     Ok(())
 }
 
-async fn login(pass: &Pass<'_>, mail: &MailSender) -> Result<[String; 2], Setback> {
+async fn login(pass: &Pass<'_>, mail: &MailSender) -> Result<[String; 2], Failure> {
     let source = &mail.credentials_secret;
     let secret = observe::secret(pass, source.name.clone()).await?;
     let read = |key: Option<&str>, default| {
         let key = key.unwrap_or(default);
         let missing = || {
-            Hold::new(
+            Blocker::new(
                 "MailSecretMissing",
                 format!("Waiting for Secret {} to have the key {}", quote(&source.name), quote(key)),
             )
@@ -128,7 +132,7 @@ async fn login(pass: &Pass<'_>, mail: &MailSender) -> Result<[String; 2], Setbac
 }
 
 /// The Secret goes last, since it is what shows that there is an account to remove.
-async fn retire(pass: &Pass<'_>, secret: Option<Secret>, operator: &Caller) -> Result<(), Error> {
+async fn retire(pass: &Pass<'_>, secret: Option<Secret>, operator: &Session) -> Result<(), Error> {
     let (Some(secret), account) = (secret, pass.kanidm.names().mail_sender()) else {
         return Ok(());
     };

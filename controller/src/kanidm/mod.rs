@@ -52,7 +52,10 @@ use kube::{
 use tokio::time::Instant;
 use tracing::{Instrument, debug, debug_span, info, warn};
 
-use crate::{Settings, identity::Hub, kube_api::Kube, locked, secrets, setback::Refusals};
+use crate::{
+    identity::Hub,
+    runtime::{Settings, backoff::Refusals, kube::Kube, locked, secrets},
+};
 pub use children::Ownership;
 use failover::Failovers;
 use reconcile::Progress;
@@ -67,6 +70,7 @@ struct Pass<'a> {
     kube: &'a Kube,
     settings: &'a Settings,
     hub: &'a Arc<Hub>,
+    other_operator: &'a Arc<dyn crate::runtime::other_operator::OtherOperator>,
     cordons: &'a Cordons,
     failovers: &'a Failovers,
     kanidm: &'a Kanidm,
@@ -113,6 +117,7 @@ struct Context {
     kube: Kube,
     settings: Settings,
     hub: Arc<Hub>,
+    other_operator: Arc<dyn crate::runtime::other_operator::OtherOperator>,
     cordons: Cordons,
     failovers: Arc<Failovers>,
     memories: Mutex<HashMap<ObjectRef<DynamicObject>, Memory>>,
@@ -120,9 +125,9 @@ struct Context {
 
 impl Context {
     fn pass<'a>(&'a self, kanidm: &'a Kanidm) -> Pass<'a> {
-        let Self { kube, settings, hub, cordons, failovers, .. } = self;
+        let Self { kube, settings, hub, other_operator, cordons, failovers, .. } = self;
         let namespace = kanidm.metadata.namespace.as_deref().unwrap_or_default();
-        Pass { kube, settings, hub, cordons, failovers, kanidm, namespace }
+        Pass { kube, settings, hub, other_operator, cordons, failovers, kanidm, namespace }
     }
 }
 
@@ -136,10 +141,16 @@ fn kanidms(kube: &Kube, namespace: &str) -> Api<DynamicObject> {
 }
 
 /// Runs until it is dropped.
-pub async fn run(kube: Kube, settings: Settings, hub: Arc<Hub>) {
+pub async fn run(
+    kube: Kube,
+    settings: Settings,
+    hub: Arc<Hub>,
+    other_operator: Arc<dyn crate::runtime::other_operator::OtherOperator>,
+) {
     let failovers = Arc::<Failovers>::default();
     let (controller, cordons) = triggers::controller(&kube.client, hub.clone(), &failovers);
-    let context = Arc::new(Context { kube, settings, hub, cordons, failovers, memories: Mutex::default() });
+    let context =
+        Arc::new(Context { kube, settings, hub, other_operator, cordons, failovers, memories: Mutex::default() });
     let kanidms = controller
         .with_config(kube::runtime::Config::default().concurrency(CONCURRENCY))
         .run(visit, |_, never, _| match *never {}, context.clone())

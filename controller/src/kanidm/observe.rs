@@ -18,14 +18,14 @@ use super::{
     agents::{AgentAccess, Contact},
     children::Children,
     pin::StoredPin,
-    plan::Hold,
+    plan::Blocker,
     pods, secrets, takeover,
     tls_secret::TlsSecret,
     tokens::Tokens,
 };
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{call, list},
+    kube::{call, list},
 };
 
 /// The objects of one Kanidm, as they are now.
@@ -44,7 +44,7 @@ pub struct Observed {
     pub mail: Option<Secret>,
     pub tls: TlsSecret,
     /// That someone else has a Secret with the name of one that the pods cannot do without.
-    pub name_taken: Option<Hold>,
+    pub name_taken: Option<Blocker>,
     /// For each external peer, its certificate or why there is none.
     pub peer_certificates: Vec<Result<Certificate, Finding>>,
     /// For each pod, its agent, or why it could not be reached.

@@ -19,9 +19,9 @@ use super::{
     admin_secret::AdminSecret,
     agents::Contact,
     pin::{Pin, Refusal, StoredPin},
-    plan::Hold,
+    plan::Blocker,
 };
-use crate::{Error, conditions::UNTESTED, kube_api::Mode};
+use crate::runtime::{Error, conditions::UNTESTED, kube::Mode};
 
 /// Seconds until a refused password is tried again: it may not have reached that node yet. This
 /// makes under 30 failures a day, and Kanidm locks at 100.
@@ -97,7 +97,7 @@ impl Sessions {
     ) -> Result<(), String> {
         let verdicts = self.test_both(pass, admin, server, &Pin::default(), now).await;
         let remedy = format!("Put the current one into Secret {}", pass.kanidm.names().admin_secret());
-        decide(&verdicts, Some(Hold::new(NEEDED, remedy)), &[], now).map(drop).map_err(|hold| hold.message)
+        decide(&verdicts, Some(Blocker::new(NEEDED, remedy)), &[], now).map(drop).map_err(|blocker| blocker.message)
     }
 }
 
@@ -109,7 +109,7 @@ pub async fn maintain(
     member: &Contact,
     sessions: &mut Sessions,
     now: Timestamp,
-) -> Result<Option<Hold>, Error> {
+) -> Result<Option<Blocker>, Error> {
     let server = member.server()?;
     let domain = pin.pin.uuid.clone().unwrap_or_default();
     let verdicts = sessions.test_both(pass, admin, &server, &pin.pin, now).await;
@@ -132,7 +132,7 @@ pub async fn maintain(
             pass.announce("AdminPasswordsReset", &note).await;
             Ok(Some(untested()))
         }
-        Err(hold) => Ok(Some(hold)),
+        Err(blocker) => Ok(Some(blocker)),
     }
 }
 
@@ -140,7 +140,7 @@ pub async fn maintain(
 pub const NEEDED: &str = "AdminPasswordsNeeded";
 
 /// Why the policy allows no reset.
-fn forbidden(pass: &Pass<'_>, pin: &Pin) -> Option<Hold> {
+fn forbidden(pass: &Pass<'_>, pin: &Pin) -> Option<Blocker> {
     let is_joined = pin.history.joined || pass.kanidm.spec.upstream().is_some();
     let default = if is_joined { PasswordPolicy::Report } else { PasswordPolicy::Reset };
     let whose = if is_joined { "those of the cluster that was joined" } else { "the current ones" };
@@ -148,7 +148,8 @@ fn forbidden(pass: &Pass<'_>, pin: &Pin) -> Option<Hold> {
         "Supply {whose} as ADMIN_PASSWORD and IDM_ADMIN_PASSWORD in Secret {}, or set adminPasswords: Reset",
         pass.kanidm.names().admin_secret()
     );
-    (pass.kanidm.spec.admin_passwords.unwrap_or(default) == PasswordPolicy::Report).then(|| Hold::new(NEEDED, message))
+    (pass.kanidm.spec.admin_passwords.unwrap_or(default) == PasswordPolicy::Report)
+        .then(|| Blocker::new(NEEDED, message))
 }
 
 fn is_resting(refusal: Refusal, now: Timestamp) -> bool {
@@ -157,8 +158,8 @@ fn is_resting(refusal: Refusal, now: Timestamp) -> bool {
 }
 
 /// The state of passwords that no member has been asked about.
-pub fn untested() -> Hold {
-    Hold::new(UNTESTED, "Waiting for a Ready server to test on")
+pub fn untested() -> Blocker {
+    Blocker::new(UNTESTED, "Waiting for a Ready server to test on")
 }
 
 async fn test(
@@ -197,29 +198,29 @@ async fn test(
 /// The accounts to reset now, or why the passwords stay as they are.
 fn decide(
     verdicts: &[(Account, Verdict)],
-    forbidden: Option<Hold>,
+    forbidden: Option<Blocker>,
     resets: &[Timestamp],
     now: Timestamp,
-) -> Result<Vec<Account>, Hold> {
+) -> Result<Vec<Account>, Blocker> {
     let wrong: Vec<_> =
         verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Wrong).map(|(account, _)| *account).collect();
     if wrong.is_empty() {
         // A reset would also undo a second factor, or the disabling of an account.
         return verdicts.iter().try_fold(wrong, |none, (account, verdict)| match verdict {
             Verdict::Unknown(reason) => {
-                Err(Hold::new("LoginBlocked", format!("Cannot test the password of {}: {reason}", account.name())))
+                Err(Blocker::new("LoginBlocked", format!("Cannot test the password of {}: {reason}", account.name())))
             }
             _ => Ok(none),
         });
     }
     let fault = format!("The admin Secret holds no working password for {}", names(&wrong));
-    if let Some(Hold { reason, message }) = forbidden {
-        return Err(Hold::new(reason, format!("{fault}. {message}")));
+    if let Some(Blocker { reason, message }) = forbidden {
+        return Err(Blocker::new(reason, format!("{fault}. {message}")));
     }
     let recent = resets.iter().filter(|at| now.duration_since(**at) < RESET_WINDOW).count();
     let delay = recent.checked_sub(RESETS_WITHOUT_DELAY).map(|beyond| SignedDuration::from_mins(1 << beyond.min(6)));
     match resets.last().zip(delay).and_then(|(last, delay)| last.checked_add(delay).ok()).filter(|due| now < *due) {
-        Some(due) => Err(Hold::new(
+        Some(due) => Err(Blocker::new(
             "ResetDelayed",
             format!("{fault}, again. Something keeps changing it; the next reset is at {due:.0}"),
         )),
@@ -268,7 +269,7 @@ mod tests {
     fn decided(admin: Verdict, idm_admin: Verdict, resets: &[i64], now: i64) -> Result<Vec<Account>, &'static str> {
         let resets: Vec<_> = resets.iter().copied().map(minute).collect();
         decide(&[(Account::Admin, admin), (Account::IdmAdmin, idm_admin)], None, &resets, minute(now))
-            .map_err(|hold| hold.reason)
+            .map_err(|blocker| blocker.reason)
     }
 
     #[test]

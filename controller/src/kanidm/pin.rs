@@ -8,7 +8,7 @@ use kaniward_api::{layout::PIN_FILE, version::Minor};
 use serde::{Deserialize, Serialize};
 
 use super::{Pass, children::Ownership, secrets, takeover::Takeover};
-use crate::{Error, kube_api::Mode};
+use crate::runtime::{Error, kube::Mode};
 
 const HISTORY_KEY: &str = "history.json";
 

@@ -5,7 +5,7 @@ use kaniward_api::{KanidmStatus, identity::KanidmKey};
 use kaniward_metrics::{METRICS, Reading};
 
 use super::{
-    plan::World,
+    plan::ClusterState,
     status::{DIRECTORY_SYNCED, TLS_SECRET_READY},
     tls_secret::WRONG_HOST,
 };
@@ -44,8 +44,8 @@ pub fn of_status(key: &KanidmKey, status: &KanidmStatus, has_backups: bool) -> V
 }
 
 /// The lag is in no status, since it would have to be written at every pass.
-pub fn of_lag(key: &KanidmKey, world: &World) -> Vec<Reading> {
-    let reports = world.nodes.iter().filter_map(|node| Some((&node.name, node.report.as_ref().ok()?)));
+pub fn of_lag(key: &KanidmKey, state: &ClusterState) -> Vec<Reading> {
+    let reports = state.nodes.iter().filter_map(|node| Some((&node.name, node.report.as_ref().ok()?)));
     reports
         .filter(|(_, report)| report.in_sync.is_some())
         .map(|(pod, report)| {

@@ -15,17 +15,17 @@ use super::{
     agents::AgentAccess,
     claims, finalize, inside, kanidms, mail,
     observe::Observed,
-    plan::{self, Hold, Node, roster, routing, scale},
+    plan::{self, Blocker, Node, roster, routing, scale},
     pods, readings, render, snapshots, spec,
     status::{self, Assessment},
     survey, takeover,
     upgrade::Clearance,
 };
-use crate::{
+use crate::runtime::{
     Error,
+    failure::Failure,
     images::DOWNLOADING,
-    kube_api::{Kube, call},
-    setback::Setback,
+    kube::{Kube, call},
 };
 
 const PROTEST_PAUSE: Duration = Duration::from_mins(1);
@@ -56,9 +56,9 @@ pub async fn reconcile(context: &Context, namespace: &str, name: &str, memory: &
     if hub.index.check().is_err() {
         return Ok(Progress::Waiting);
     }
-    if let Some(pod) = hub.rival.pod().await? {
-        withhold("Kaniop is running");
-        return protest(kube, namespace, &object, &stored, &pod, memory).await.map(|()| Progress::Waiting);
+    if let Some(pod) = context.other_operator.running().await? {
+        withhold(pod.summary);
+        return protest(kube, namespace, &object, &stored, &pod.blocker, memory).await.map(|()| Progress::Waiting);
     }
     if object.metadata.deletion_timestamp.is_some() {
         withhold("it is being deleted");
@@ -105,11 +105,10 @@ async fn protest(
     namespace: &str,
     object: &DynamicObject,
     stored: &KanidmStatus,
-    pod: &str,
+    blocker: &Blocker,
     memory: &mut Memory,
 ) -> Result<(), Error> {
-    let message = format!("Nothing is changed while Kaniop runs, in pod {pod}. Remove it, or scale it to zero");
-    let status = status::failed(stored, &object.metadata, "KaniopRunning", &message, Timestamp::now());
+    let status = status::failed(stored, &object.metadata, blocker.reason, &blocker.message, Timestamp::now());
     if status != *stored && memory.last_protest.is_none_or(|at| at.elapsed() >= PROTEST_PAUSE) {
         memory.last_protest = Some(Instant::now());
         status::write(kube, namespace, object, stored, &status).await?;
@@ -145,8 +144,8 @@ async fn converge(
     if assessment.freeze.is_none() && !is_rolling && sets.iter().any(takeover::is_kaniops) {
         match Box::pin(takeover::begin(pass, &mut observed, &mut memory.sessions, now)).await {
             Ok(()) => return Ok((stored.clone(), Progress::Moving)),
-            Err(Setback::Held(hold)) => assessment.freeze = Some(hold),
-            Err(Setback::Passing(cause)) => return Err(Error::Precondition(cause)),
+            Err(Failure::Blocked(blocker)) => assessment.freeze = Some(blocker),
+            Err(Failure::Transient(cause)) => return Err(Error::Precondition(cause)),
         }
     }
     let pass = &Pass { kanidm: &takeover::in_force(pass.kanidm, observed.pin.pin.history.takeover.as_ref()), ..*pass };
@@ -165,14 +164,14 @@ async fn converge(
     }
 
     // Built after the children are in place, since pods are compared with their StatefulSets.
-    let world = survey::world(pass, &observed, now)?;
-    assessment.plan = plan::decide(&world);
-    pass.failovers.keep(pass, &world);
-    memory.lag.publish(readings::of_lag(&pass.key(), &world));
+    let state = survey::state(pass, &observed, now)?;
+    assessment.plan = plan::decide(&state);
+    pass.failovers.keep(pass, &state);
+    memory.lag.publish(readings::of_lag(&pass.key(), &state));
     let mut is_waiting = false;
     if !is_frozen {
         // First, since an order may take a while.
-        is_waiting = act::hasten_mounts(pass, &observed, &world, access.as_ref(), now).await?;
+        is_waiting = act::hasten_mounts(pass, &observed, &state, access.as_ref(), now).await?;
         for (step, outcome) in act::carry_out(pass, &mut observed, &assessment.plan.steps).await {
             match outcome {
                 Ok(()) => assessment.acted = true,
@@ -183,23 +182,23 @@ async fn converge(
                 Err(error) => assessment.failures.push(format!("{}: {error}", step.note)),
             }
         }
-        Box::pin(inside::maintain(pass, &mut observed, &world, memory, &mut assessment)).await?;
-        match takeover::proceed(pass, &mut observed, &world).await {
+        Box::pin(inside::maintain(pass, &mut observed, &state, memory, &mut assessment)).await?;
+        match takeover::proceed(pass, &mut observed, &state).await {
             Ok(has_ended) => assessment.acted |= has_ended,
             Err(error) => assessment.failures.push(format!("Taking over: {error}")),
         }
-        is_waiting |= assessment.appearance.hold.as_ref().is_some_and(|hold| hold.reason == DOWNLOADING);
-        let taken = snapshots::maintain(pass, &mut observed, &world).await;
-        assessment.snapshots = taken.unwrap_or_else(|error| Some(Hold::new("SnapshotFailed", error.to_string())));
-        let claims: Vec<_> = world.wanted().filter_map(|node| observed.claim(&node.name)).collect();
+        is_waiting |= assessment.appearance.blocker.as_ref().is_some_and(|blocker| blocker.reason == DOWNLOADING);
+        let taken = snapshots::maintain(pass, &mut observed, &state).await;
+        assessment.snapshots = taken.unwrap_or_else(|error| Some(Blocker::new("SnapshotFailed", error.to_string())));
+        let claims: Vec<_> = state.wanted().filter_map(|node| observed.claim(&node.name)).collect();
         for claim in &claims {
             claims::note_group(pass, claim, &sets).await?;
         }
-        assessment.storage = claims::doomed(&world).or(claims::grow(pass, claims).await?);
+        assessment.storage = claims::doomed(&state).or(claims::grow(pass, claims).await?);
     }
 
     assessment.directory = pass.hub.resync_fault(&pass.key());
-    let status = status::build(pass.kanidm, &observed, &world, &assessment, stored, now);
+    let status = status::build(pass.kanidm, &observed, &state, &assessment, stored, now);
     let progress = if assessment.acted {
         Progress::Moving
     } else if is_waiting || !status::is_settled(&status) {
@@ -217,32 +216,32 @@ async fn sync_children(
     assessment: &mut Assessment,
     now: Timestamp,
 ) -> Result<(), Error> {
-    let world = survey::world(pass, observed, now)?;
-    assessment.upgrade = Clearance::seek(pass, observed, &world).await?;
-    assessment.seed = snapshots::seed(pass, observed, &world).await?;
+    let state = survey::state(pass, observed, now)?;
+    assessment.upgrade = Clearance::seek(pass, observed, &state).await?;
+    assessment.seed = snapshots::seed(pass, observed, &state).await?;
     // A pod would get an empty claim from its StatefulSet.
     let may_start = assessment.seed.is_none();
 
     let running = |group: ReplicaGroup| {
         let replicas =
-            i32::try_from(world.nodes.iter().filter(|node| may_start && node.group == group.name).count()).ok()?;
+            i32::try_from(state.nodes.iter().filter(|node| may_start && node.group == group.name).count()).ok()?;
         let is_listed = pass.kanidm.spec.replica_groups.iter().any(|listed| listed.name == group.name);
         (is_listed || replicas > 0).then_some(ReplicaGroup { replicas, ..group })
     };
     let groups: Vec<_> = survey::groups(pass, observed)?.into_iter().filter_map(running).collect();
     let mut files: Map =
-        world.nodes.iter().map(|node| (layout::config_file(&node.name), node.settings.clone())).collect();
-    files.insert(layout::ROSTER_FILE.to_owned(), roster::text(&world.roster));
-    let cleared = assessment.upgrade.apply(pass.kanidm, &world);
-    let mut wanted = render::children(&cleared, pass.settings, &groups, &files, &routing::endpoints(&world));
+        state.nodes.iter().map(|node| (layout::config_file(&node.name), node.settings.clone())).collect();
+    files.insert(layout::ROSTER_FILE.to_owned(), roster::text(&state.roster));
+    let cleared = assessment.upgrade.apply(pass.kanidm, &state);
+    let mut wanted = render::children(&cleared, pass.settings, &groups, &files, &routing::endpoints(&state));
     let publish =
         |node: &Node| Some(render::certificate_secret(pass.kanidm, &node.name, &node.known_certificate()?.text));
-    wanted.extend(world.with_volumes().filter_map(publish));
+    wanted.extend(state.with_volumes().filter_map(publish));
     wanted.extend(mail::deployment(pass.kanidm, observed));
 
     assessment.children = observed.children.sync(pass, &wanted, &mut memory.applied).await;
     assessment.acted |= assessment.children.changed;
-    for node in scale::abandoned(&world).filter(|_| assessment.children.changed) {
+    for node in scale::abandoned(&state).filter(|_| assessment.children.changed) {
         let note = format!("{} leaves without proof that a peer has its last changes, so its claim is kept", node.name);
         let type_ = if node.is_read_only() { EventType::Normal } else { EventType::Warning };
         pass.kube.event(&pass.kanidm.object_ref(&()), type_, "LeftWithoutHandover", &note).await;

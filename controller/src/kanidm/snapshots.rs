@@ -20,13 +20,13 @@ use super::{
     claims::is_bound,
     observe::Observed,
     plan::{
-        Hold, World,
+        Blocker, ClusterState,
         snapshots::{Policy, Snapshot, resolve},
     },
 };
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{Mode, list},
+    kube::{Mode, list},
 };
 
 /// On a scheduled snapshot: the domain that it holds.
@@ -94,10 +94,14 @@ pub fn filled_from(mut spec: PersistentVolumeClaimSpec, snapshot: &DynamicObject
 }
 
 /// Takes and prunes. They have no owner, so they outlive the Kanidm. Returns what is wrong with them.
-pub async fn maintain(pass: &Pass<'_>, observed: &mut Observed, world: &World) -> Result<Option<Hold>, Error> {
+pub async fn maintain(
+    pass: &Pass<'_>,
+    observed: &mut Observed,
+    state: &ClusterState,
+) -> Result<Option<Blocker>, Error> {
     let settings: Option<&Snapshots> = pass.kanidm.spec.snapshots.as_ref().filter(|snapshots| snapshots.is_enabled());
     let mut pin = observed.pin.pin.clone();
-    pin.history.snapshots_since = settings.map(|_| pin.history.snapshots_since.unwrap_or(world.now));
+    pin.history.snapshots_since = settings.map(|_| pin.history.snapshots_since.unwrap_or(state.now));
     if pin != observed.pin.pin && pin.uuid.is_some() {
         observed.pin.write(pass, pin.clone()).await?;
     }
@@ -105,7 +109,7 @@ pub async fn maintain(pass: &Pass<'_>, observed: &mut Observed, world: &World) -
         return Ok(None);
     };
     let Some(objects) = read(pass).await? else {
-        return Ok(Some(Hold::new("CrdMissing", NO_CRD)));
+        return Ok(Some(Blocker::new("CrdMissing", NO_CRD)));
     };
     let all: Vec<_> = objects.iter().map(|object| summarize(pass, object)).collect();
     let policy = Policy {
@@ -119,13 +123,13 @@ pub async fn maintain(pass: &Pass<'_>, observed: &mut Observed, world: &World) -
         let uid = objects.iter().find(|object| object.name_any() == surplus.name).and_then(ResourceExt::uid);
         pass.kube.delete(&api(pass), &surplus.name, uid, DeleteParams::default()).await?;
     }
-    if policy.is_due(&all, world.now) {
-        let Some(node) = world.backup_source() else {
-            return Ok(Some(Hold::new("NoMember", "A snapshot is due, and no server is Ready")));
+    if policy.is_due(&all, state.now) {
+        let Some(node) = state.backup_source() else {
+            return Ok(Some(Blocker::new("NoMember", "A snapshot is due, and no server is Ready")));
         };
-        let name = format!("{}-{}", pass.kanidm.names().0, world.now.strftime("%Y%m%d-%H%M%S"));
+        let name = format!("{}-{}", pass.kanidm.names().0, state.now.strftime("%Y%m%d-%H%M%S"));
         if objects.iter().any(|object| object.name_any() == name) {
-            return Ok(Some(Hold::new("SnapshotFailed", format!("VolumeSnapshot {name} exists already"))));
+            return Ok(Some(Blocker::new("SnapshotFailed", format!("VolumeSnapshot {name} exists already"))));
         }
         let metadata =
             json!({"name": name, "labels": pass.kanidm.names().labels(), "annotations": {DOMAIN: policy.domain}});
@@ -133,16 +137,16 @@ pub async fn maintain(pass: &Pass<'_>, observed: &mut Observed, world: &World) -
     }
     let verdict = policy.own(&all).into_iter().find(|snapshot| snapshot.ready || snapshot.error.is_some());
     Ok(verdict.filter(|newest| !newest.ready).map(|Snapshot { name, error, .. }| {
-        Hold::new("SnapshotFailed", format!("VolumeSnapshot {name}: {}", error.as_deref().unwrap_or_default()))
+        Blocker::new("SnapshotFailed", format!("VolumeSnapshot {name}: {}", error.as_deref().unwrap_or_default()))
     }))
 }
 
 /// Makes the first claim from the template's snapshot, if no volume is left. Returns why no server may start yet.
 ///
 /// The StatefulSets never name it: their clones would share an identity, and diverge in silence.
-pub async fn seed(pass: &Pass<'_>, observed: &mut Observed, world: &World) -> Result<Option<Hold>, Error> {
+pub async fn seed(pass: &Pass<'_>, observed: &mut Observed, state: &ClusterState) -> Result<Option<Blocker>, Error> {
     let spec = &pass.kanidm.spec;
-    let first = world.wanted().next();
+    let first = state.wanted().next();
     let Some(((source, template), first)) = spec.snapshot_source().zip(spec.persistent_storage()).zip(first) else {
         return Ok(None);
     };
@@ -153,13 +157,13 @@ pub async fn seed(pass: &Pass<'_>, observed: &mut Observed, world: &World) -> Re
         return Ok(None);
     }
     if let Some(claim) = observed.doomed_claims.first() {
-        return Ok(Some(Hold::new("WaitingForSnapshot", format!("No server starts until claim {claim} has gone"))));
+        return Ok(Some(Blocker::new("WaitingForSnapshot", format!("No server starts until claim {claim} has gone"))));
     }
     let objects = read(pass).await?.unwrap_or_default();
     let all: Vec<_> = objects.iter().map(|object| summarize(pass, object)).collect();
-    let chosen = match resolve(source, &all, world.pin.uuid.as_ref()) {
+    let chosen = match resolve(source, &all, state.pin.uuid.as_ref()) {
         Ok(chosen) => objects.iter().find(|object| Some(&object.name_any()) == chosen.map(|chosen| &chosen.name)),
-        Err(hold) => return Ok(Some(hold)),
+        Err(blocker) => return Ok(Some(blocker)),
     };
     let Some(snapshot) = chosen else {
         return Ok(None);

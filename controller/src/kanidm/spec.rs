@@ -11,7 +11,7 @@ use kaniward_api::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{pin::Pin, plan::Hold};
+use super::{pin::Pin, plan::Blocker};
 
 /// The webhook's findings. What is running stands in for the object that an update would replace.
 pub fn findings(kanidm: &Kanidm, pin: &Pin, sets: &[StatefulSet]) -> Findings {
@@ -46,9 +46,9 @@ pub fn with_running_image(kanidm: &Kanidm, pin: &Pin) -> Kanidm {
 }
 
 /// Why nothing may be changed.
-pub fn freeze(kanidm: &Kanidm, findings: &Findings) -> Option<Hold> {
+pub fn freeze(kanidm: &Kanidm, findings: &Findings) -> Option<Blocker> {
     if annotations::is_true(&kanidm.metadata, annotations::PAUSED) {
-        return Some(Hold::new(
+        return Some(Blocker::new(
             PAUSED,
             format!("Nothing is changed while the annotation {} is set", annotations::PAUSED),
         ));
@@ -57,15 +57,16 @@ pub fn freeze(kanidm: &Kanidm, findings: &Findings) -> Option<Hold> {
         let message = format!(
             "Kaniop left a restore unfinished. Check the data, and then remove the annotation {RESTORE_IN_PROGRESS}"
         );
-        return Some(Hold::new("RestoreUnfinished", message));
+        return Some(Blocker::new("RestoreUnfinished", message));
     }
     invalid(findings)
 }
 
 pub const PAUSED: &str = "Paused";
 
-pub fn invalid(findings: &Findings) -> Option<Hold> {
+pub fn invalid(findings: &Findings) -> Option<Blocker> {
     let errors: Vec<_> = findings.iter().filter(|finding| finding.is_error()).map(ToString::to_string).collect();
-    (!errors.is_empty())
-        .then(|| Hold::new("InvalidSpec", format!("Nothing is changed until this is corrected: {}", errors.join(" "))))
+    (!errors.is_empty()).then(|| {
+        Blocker::new("InvalidSpec", format!("Nothing is changed until this is corrected: {}", errors.join(" ")))
+    })
 }

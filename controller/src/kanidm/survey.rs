@@ -1,4 +1,4 @@
-//! Turning what was observed into the [`World`] that decisions take.
+//! Turning what was observed into the [`ClusterState`] that decisions take.
 
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
@@ -18,14 +18,14 @@ use super::{
     claims::{self, is_bound},
     failover,
     observe::Observed,
-    plan::{self, Hold, Node, PeerCertificate, World},
+    plan::{self, Blocker, ClusterState, Node, PeerCertificate},
     pods,
     render::{self, CERTIFICATE_KEY, GROUP_SPEC},
     secrets,
     takeover::Takeover,
     tls_secret::CERTIFICATE_EXPIRED,
 };
-use crate::Error;
+use crate::runtime::Error;
 
 const DEFAULT_VERSIONS: usize = 7;
 
@@ -49,7 +49,7 @@ pub fn groups(pass: &Pass<'_>, observed: &Observed) -> Result<Vec<ReplicaGroup>,
     Ok(groups)
 }
 
-pub fn world(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<World, Error> {
+pub fn state(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<ClusterState, Error> {
     let kanidm = pass.kanidm;
     let spec = &pass.kanidm.spec;
     let sets = observed.children.stateful_sets()?;
@@ -69,7 +69,7 @@ pub fn world(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<Wor
     let retention = spec.persistent_volume_claim_retention_policy.as_ref();
     let service = observed.children.service(kanidm.names().0);
     let service = service.filter(|service| Ownership::of(&service.metadata, kanidm) != Ownership::Foreign);
-    let world = World {
+    let state = ClusterState {
         now,
         domain: spec.domain.clone(),
         pin: observed.pin.pin.clone(),
@@ -89,9 +89,9 @@ pub fn world(pass: &Pass<'_>, observed: &Observed, now: Timestamp) -> Result<Wor
         pin_blocker: observed.admin.adoption_fault(kanidm),
         birth_blocker: unasked_claims(pass, &observed.claims).or_else(|| observed.admin.write_fault()),
         roll_blocker: observed.tls.fault.clone().filter(|fault| fault.reason != CERTIFICATE_EXPIRED),
-        ..World::default()
+        ..ClusterState::default()
     };
-    Ok(world.complete())
+    Ok(state.complete())
 }
 
 pub fn replicas(set: Option<&StatefulSet>) -> i32 {
@@ -188,10 +188,10 @@ fn external_links(pass: &Pass<'_>, observed: &Observed) -> Vec<Link> {
 }
 
 /// Pods on ephemeral storage cannot be made to open a kept claim.
-fn unasked_claims(pass: &Pass<'_>, claims: &[PersistentVolumeClaim]) -> Option<Hold> {
+fn unasked_claims(pass: &Pass<'_>, claims: &[PersistentVolumeClaim]) -> Option<Blocker> {
     let kept = claims.iter().filter(|claim| is_bound(claim) && pass.kanidm.spec.persistent_storage().is_none());
     let message = |claim: &PersistentVolumeClaim| {
         format!("The kept claim {} may hold data. Use storage.volumeClaimTemplate, or delete it", claim.name_any())
     };
-    Hold::joined("ClaimsUnasked", kept.map(message))
+    Blocker::joined("ClaimsUnasked", kept.map(message))
 }

@@ -6,7 +6,7 @@ use kaniward_api::{Kanidm, finding::quote};
 use kaniward_certs::{Certificate, Identity, digest};
 use url::Url;
 
-use super::{plan::Hold, secrets};
+use super::{plan::Blocker, secrets};
 
 pub const CERTIFICATE_EXPIRED: &str = "TlsCertificateExpired";
 pub const WRONG_HOST: &str = "TlsCertificateWrongHost";
@@ -15,7 +15,7 @@ pub const WRONG_HOST: &str = "TlsCertificateWrongHost";
 pub struct TlsSecret {
     /// What the agents should find mounted.
     pub digest: Option<String>,
-    pub fault: Option<Hold>,
+    pub fault: Option<Blocker>,
     pub leaf: Option<Certificate>,
     /// The CA that issued it, if the Secret says.
     pub authority: Option<String>,
@@ -27,11 +27,11 @@ impl TlsSecret {
         let name = quote(name);
         let identity = pair.map(|(chain, key)| Identity::from_pem(chain, key));
         let fault = match &identity {
-            None if secret.is_none() => Some(Hold::new("TlsSecretMissing", format!("Secret {name} does not exist"))),
-            None => Some(Hold::new("TlsSecretInvalid", format!("Secret {name} lacks tls.crt or tls.key"))),
-            Some(Err(error)) => Some(Hold::new("TlsSecretInvalid", format!("Secret {name}: {error}"))),
+            None if secret.is_none() => Some(Blocker::new("TlsSecretMissing", format!("Secret {name} does not exist"))),
+            None => Some(Blocker::new("TlsSecretInvalid", format!("Secret {name} lacks tls.crt or tls.key"))),
+            Some(Err(error)) => Some(Blocker::new("TlsSecretInvalid", format!("Secret {name}: {error}"))),
             Some(Ok(identity)) => (identity.leaf.not_after <= now).then(|| {
-                Hold::new(
+                Blocker::new(
                     CERTIFICATE_EXPIRED,
                     format!("The certificate in Secret {name} expired at {}", identity.leaf.not_after),
                 )
@@ -46,19 +46,19 @@ impl TlsSecret {
     }
 
     /// That clients would refuse the certificate for its hosts. The servers work with it all the same.
-    pub fn wrong_host(&self, kanidm: &Kanidm) -> Option<Hold> {
+    pub fn wrong_host(&self, kanidm: &Kanidm) -> Option<Blocker> {
         wrong_host(&self.leaf.as_ref()?.hosts, kanidm)
     }
 }
 
-fn wrong_host(hosts: &[String], kanidm: &Kanidm) -> Option<Hold> {
+fn wrong_host(hosts: &[String], kanidm: &Kanidm) -> Option<Blocker> {
     let origin = Url::parse(&kanidm.spec.origin()).ok()?;
     let public = origin.host_str()?.trim_matches(['[', ']']);
     let is_right = |host: &String| covers(host, public) || is_for_proxy(host, kanidm);
     let found = if hosts.is_empty() { "no host".to_owned() } else { hosts.join(", ") };
     let message =
         format!("The certificate in Secret {} is for {found}, not {public}", quote(&kanidm.tls_secret_name()));
-    (!hosts.iter().any(is_right)).then(|| Hold::new(WRONG_HOST, message))
+    (!hosts.iter().any(is_right)).then(|| Blocker::new(WRONG_HOST, message))
 }
 
 /// A proxy that shows clients another certificate may know the servers by another name.
@@ -96,7 +96,7 @@ mod tests {
         json_patch::merge(&mut spec, more);
         let mut kanidm = Kanidm::new("idm", serde_json::from_value(spec).unwrap());
         kanidm.metadata.namespace = Some("auth".to_owned());
-        wrong_host(&[host.to_owned()], &kanidm).map(|hold| hold.message)
+        wrong_host(&[host.to_owned()], &kanidm).map(|blocker| blocker.message)
     }
 
     #[test]

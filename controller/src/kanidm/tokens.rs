@@ -25,13 +25,15 @@ use super::{
     Pass,
     children::Ownership,
     passwords::Sessions,
-    plan::{Hold, World},
+    plan::{Blocker, ClusterState},
     secrets,
 };
 use crate::{
-    Error,
-    caller::Caller,
-    kube_api::{Mode, call},
+    connection::Session,
+    runtime::{
+        Error,
+        kube::{Mode, call},
+    },
 };
 
 const ACCOUNT_KEY: &str = "operator-account";
@@ -47,7 +49,7 @@ pub const NO_TOKEN: &str = "NoApiToken";
 pub struct Tokens {
     secret: Option<Secret>,
     /// That someone else's Secret has its name.
-    pub name_taken: Option<Hold>,
+    pub name_taken: Option<Blocker>,
 }
 
 impl Tokens {
@@ -69,12 +71,12 @@ impl Tokens {
     pub async fn maintain(
         &mut self,
         pass: &Pass<'_>,
-        world: &World,
+        state: &ClusterState,
         server: Server,
         sessions: &Sessions,
-    ) -> Result<Result<(String, Caller), Hold>, Error> {
-        if let Some(hold) = &self.name_taken {
-            return Ok(Err(hold.clone()));
+    ) -> Result<Result<(String, Session), Blocker>, Error> {
+        if let Some(blocker) = &self.name_taken {
+            return Ok(Err(blocker.clone()));
         }
         let name = account_name(pass).await?;
         if self.secret.as_ref().is_some_and(|secret| Ownership::of(&secret.metadata, pass.kanidm) != Ownership::Ours) {
@@ -82,14 +84,15 @@ impl Tokens {
         }
         let is_own = secrets::text(self.secret.as_ref(), ACCOUNT_KEY).as_ref() == Some(&name);
         let stored = secrets::text(self.secret.as_ref(), TOKEN_KEY).filter(|_| is_own);
-        let mut operator = Caller { kube: pass.kube.clone(), server, token: stored.clone().unwrap_or_default().into() };
+        let mut operator =
+            Session { kube: pass.kube.clone(), server, token: stored.clone().unwrap_or_default().into() };
         let account = if stored.is_some() { operator.whoami().await? } else { None };
 
         if !account.as_ref().is_some_and(|account| GROUPS.iter().all(|(group, _)| account.refers("memberof", group))) {
             let Some((admin, idm_admin)) = sessions.admin.clone().zip(sessions.idm_admin.clone()) else {
                 let message = "Kaniward needs both admin passwords once, to give itself an API token. Until then it \
                                manages no identity, and cannot tell whether the servers are in sync";
-                return Ok(Err(Hold::new(NO_TOKEN, message)));
+                return Ok(Err(Blocker::new(NO_TOKEN, message)));
             };
             let admin = operator.acting_as(admin);
             let idm_admin = operator.acting_as(idm_admin);
@@ -105,15 +108,15 @@ impl Tokens {
                 operator.token = replace_token(pass, &admin, &name, "kaniward", store).await?;
             }
         }
-        self.provide_heartbeats(pass, &operator, world, &name).await?;
+        self.provide_heartbeats(pass, &operator, state, &name).await?;
         Ok(Ok((name, operator)))
     }
 
     async fn provide_heartbeats(
         &mut self,
         pass: &Pass<'_>,
-        operator: &Caller,
-        world: &World,
+        operator: &Session,
+        state: &ClusterState,
         name: &str,
     ) -> Result<(), Error> {
         let account = format!("{name}-agents");
@@ -130,7 +133,7 @@ impl Tokens {
 
         let heartbeats = Heartbeats { prefix, token: String::new() };
         // A kept claim keeps its group, which is what would show it to be an older copy.
-        let mut missing: BTreeSet<_> = world
+        let mut missing: BTreeSet<_> = state
             .with_volumes()
             .map(|node| node.name.as_str())
             .chain([PROBE])
@@ -183,23 +186,23 @@ async fn account_name(pass: &Pass<'_>) -> Result<String, Error> {
     ))
 }
 
-pub async fn ensure_account(pass: &Pass<'_>, caller: &Caller, name: &str, manager: &str) -> Result<(), Error> {
-    if caller.read::<Option<Entry>>(&format!("/v1/service_account/{name}")).await?.is_none() {
+pub async fn ensure_account(pass: &Pass<'_>, session: &Session, name: &str, manager: &str) -> Result<(), Error> {
+    if session.read::<Option<Entry>>(&format!("/v1/service_account/{name}")).await?.is_none() {
         let label = format!("Kaniward for {}", pass.key());
         let attributes = json!({"name": [name], "displayname": [label], "entry_managed_by": [manager]});
-        caller.post("/v1/service_account", json!({"attrs": attributes})).await?;
+        session.post("/v1/service_account", json!({"attrs": attributes})).await?;
     }
     Ok(())
 }
 
-pub async fn join(caller: &Caller, group: &str, member: &str) -> Result<(), Error> {
-    caller.post(&format!("/v1/group/{group}/_attr/member"), json!([member])).await
+pub async fn join(session: &Session, group: &str, member: &str) -> Result<(), Error> {
+    session.post(&format!("/v1/group/{group}/_attr/member"), json!([member])).await
 }
 
 /// The older tokens with this label are revoked only once the new one is stored.
 pub async fn replace_token(
     pass: &Pass<'_>,
-    manager: &Caller,
+    manager: &Session,
     account: &str,
     label: &str,
     store: impl AsyncFnOnce(&str) -> Result<(), Error>,

@@ -11,9 +11,11 @@ use crate::{
         entry::Managed,
         vault::{Content, Slot},
     },
-    images::{self, DOWNLOADING},
-    kube_api::Mode,
-    setback::{Setback, settle},
+    runtime::{
+        failure::{Failure, unless_transient},
+        images::{self, DOWNLOADING},
+        kube::Mode,
+    },
 };
 
 const SECRET: &str = "SecretInitialized";
@@ -21,7 +23,7 @@ const IMAGE: &str = "ImageUpdated";
 const DOWNLOAD_POLL: Duration = Duration::from_millis(500);
 
 /// Returns whether no rotation is left undone.
-pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<bool, Setback> {
+pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<bool, Failure> {
     let mut is_done = true;
     if !spec.is_public() {
         let outcome = keep_secret(managed, spec).await;
@@ -40,16 +42,16 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) ->
             report.note(condition, outcome.clone());
         }
     }
-    let outcome = settle(keep_image(managed, spec).await)?;
-    managed.visit.again = outcome.as_ref().is_err_and(|hold| hold.reason == DOWNLOADING).then_some(DOWNLOAD_POLL);
+    let outcome = unless_transient(keep_image(managed, spec).await)?;
+    managed.visit.again = outcome.as_ref().is_err_and(|blocker| blocker.reason == DOWNLOADING).then_some(DOWNLOAD_POLL);
     managed.visit.report.note(IMAGE, outcome);
     Ok(is_done)
 }
 
-async fn keep_secret(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<(), Setback> {
+async fn keep_secret(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<(), Failure> {
     managed.begin(SECRET)?;
     let identity = managed.visit.identity.clone();
-    let operator = &managed.directory.link.operator;
+    let operator = &managed.directory.connection.operator;
     let id = managed.entry.name().to_owned();
     let mut slot = Slot::open(managed.visit, client_secret_name(identity.name())).await?;
     let stored = slot.text(CLIENT_SECRET_KEY);
@@ -98,7 +100,7 @@ async fn keep_secret(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> 
     Ok(())
 }
 
-async fn keep_image(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<(), Setback> {
+async fn keep_image(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> Result<(), Failure> {
     let Some(url) = spec.image.as_ref().map(|image| &image.url) else {
         managed.visit.report.status.image = None;
         return Ok(());
@@ -109,9 +111,13 @@ async fn keep_image(managed: &mut Managed<'_, '_>, spec: &OAuth2ClientSpec) -> R
     };
     let request = kaniward_certs::sha256(&image.bytes);
     managed.visit.memo.refusals.check(IMAGE, &request)?;
-    let outcome =
-        managed.directory.link.operator.upload(&format!("/v1/oauth2/{}/_image", managed.entry.name()), &image).await;
-    managed.visit.memo.refusals.note(IMAGE, &request, outcome.map_err(Setback::from))?;
+    let outcome = managed
+        .directory
+        .connection
+        .operator
+        .upload(&format!("/v1/oauth2/{}/_image", managed.entry.name()), &image)
+        .await;
+    managed.visit.memo.refusals.note(IMAGE, &request, outcome.map_err(Failure::from))?;
     managed.refresh().await?;
     managed.visit.report.status.image = Some(images::uploaded(url, &image, managed.entry.first("image")));
     Ok(())

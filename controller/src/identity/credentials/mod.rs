@@ -17,12 +17,12 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::entry::Managed;
-use crate::{
-    conditions::Hold,
-    setback::{Setback, settle},
+use crate::runtime::{
+    conditions::Blocker,
+    failure::{Failure, unless_transient},
 };
 
-pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &Spec) -> Result<(), Setback> {
+pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &Spec) -> Result<(), Failure> {
     managed.number(if matches!(spec, Spec::Person(_)) { RESET_LINK } else { FORCE_ROTATION }).await?;
     let is_rotated = match spec {
         Spec::Person(spec) => return person::maintain(managed, spec).await,
@@ -56,19 +56,23 @@ impl Managed<'_, '_> {
     }
 
     /// Fails while it is too early to try a refused step again.
-    fn begin(&self, step: &'static str) -> Result<(), Setback> {
+    fn begin(&self, step: &'static str) -> Result<(), Failure> {
         self.visit.memo.refusals.check(step, &self.circumstances())
     }
 
     /// Remembers how a step went, if it ran.
-    fn conclude(&mut self, step: &'static str, outcome: Result<(), Setback>) -> Result<Result<(), Hold>, Setback> {
+    fn conclude(&mut self, step: &'static str, outcome: Result<(), Failure>) -> Result<Result<(), Blocker>, Failure> {
         let circumstances = self.circumstances();
         let was_skipped = self.begin(step).is_err();
-        settle(if was_skipped { outcome } else { self.visit.memo.refusals.note(step, &circumstances, outcome) })
+        unless_transient(if was_skipped {
+            outcome
+        } else {
+            self.visit.memo.refusals.note(step, &circumstances, outcome)
+        })
     }
 
     /// Gives a request an id, so that it counts once for each credential however often another one fails.
-    async fn number(&mut self, request: &str) -> Result<(), Setback> {
+    async fn number(&mut self, request: &str) -> Result<(), Failure> {
         let meta = &self.visit.identity.metadata;
         let id = match (annotations::get(meta, request), annotations::get(meta, REQUEST_ID)) {
             (Some(_), None) => meta.resource_version.clone(),
@@ -79,7 +83,7 @@ impl Managed<'_, '_> {
     }
 
     /// Removes an annotation that asked for something once.
-    async fn withdraw(&mut self, request: &str) -> Result<(), Setback> {
+    async fn withdraw(&mut self, request: &str) -> Result<(), Failure> {
         if annotations::get(&self.visit.identity.metadata, request).is_none() {
             return Ok(());
         }
@@ -94,7 +98,7 @@ impl Managed<'_, '_> {
             .memo
             .audited
             .get(name)
-            .filter(|(known, _)| *known == digest([self.entry.uuid(), &self.directory.link.epoch, stored]));
+            .filter(|(known, _)| *known == digest([self.entry.uuid(), &self.directory.connection.epoch, stored]));
         last.is_none_or(|(_, at)| {
             let resyncs = (at.elapsed() + resync / 2).as_millis() / resync.as_millis().max(1);
             self.directory.may_audit(resyncs.try_into().unwrap_or(usize::MAX))
@@ -105,7 +109,7 @@ impl Managed<'_, '_> {
         self.visit
             .memo
             .audited
-            .insert(name, (digest([self.entry.uuid(), &self.directory.link.epoch, stored]), Instant::now()));
+            .insert(name, (digest([self.entry.uuid(), &self.directory.connection.epoch, stored]), Instant::now()));
     }
 
     async fn announce_rotation(&self, secret: &str) {

@@ -12,8 +12,7 @@ use crate::{
         entry::Managed,
         vault::{self, Content, NOT_OURS, Slot},
     },
-    kube_api::Mode,
-    setback::Setback,
+    runtime::{failure::Failure, kube::Mode},
 };
 
 const CONDITION: &str = "CredentialsInitialized";
@@ -22,13 +21,15 @@ const CREDENTIAL_ID: &str = "kaniop.rs/credential-id";
 const KEY: &str = "password";
 
 /// Returns whether no rotation is left undone.
-pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<bool, Setback> {
+pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<bool, Failure> {
     let name = password_secret_name(managed.visit.identity.name());
     if spec.generate_credentials != Some(true) {
         managed.visit.report.status.credentials_secret = None;
         match Slot::open(managed.visit, name).await {
             Ok(Slot { stored: Some(secret), .. }) => vault::discard(managed.visit, &secret).await?,
-            Err(setback) if !matches!(&setback, Setback::Held(hold) if hold.reason == NOT_OURS) => return Err(setback),
+            Err(failure) if !matches!(&failure, Failure::Blocked(blocker) if blocker.reason == NOT_OURS) => {
+                return Err(failure);
+            }
             _ => {}
         }
         return Ok(true);
@@ -42,7 +43,7 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) 
     Ok(is_done)
 }
 
-async fn keep(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec, name: String) -> Result<(), Setback> {
+async fn keep(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec, name: String) -> Result<(), Failure> {
     managed.begin(CONDITION)?;
     let identity = managed.visit.identity.clone();
     let manager = managed.directory.manager_of(&managed.entry)?;
@@ -58,7 +59,7 @@ async fn keep(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec, name: St
     };
     let current_id = async || {
         let status: Value = manager.read(&format!("{route}/_status")).await?;
-        Ok::<_, Setback>(status["creds"][0]["uuid"].as_str().unwrap_or_default().to_owned())
+        Ok::<_, Failure>(status["creds"][0]["uuid"].as_str().unwrap_or_default().to_owned())
     };
 
     let stored = slot.text(KEY);

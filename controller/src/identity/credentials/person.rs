@@ -12,23 +12,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    caller::Caller,
-    conditions::Hold,
+    connection::Session,
     identity::{
         entry::Managed,
         vault::{self, Content, Slot},
         wakes::Topic,
     },
-    kube_api::Mode,
-    secrets,
-    setback::Setback,
+    runtime::{conditions::Blocker, failure::Failure, kube::Mode, secrets},
 };
 
 const PRIMARY: &str = "primary_credential";
 const LINK: &str = "ResetLinkIssued";
 const DEFAULT_TTL: i64 = 3600;
 
-pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &PersonSpec) -> Result<(), Setback> {
+pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &PersonSpec) -> Result<(), Failure> {
     let passwords = [
         ("PasswordUpdated", PRIMARY, &spec.password_secret_ref),
         ("PosixPasswordUpdated", "unix_password", &spec.posix_password_secret_ref),
@@ -56,7 +53,7 @@ async fn follow(
     condition: &'static str,
     attribute: &'static str,
     source: &SecretKeyRef,
-) -> Result<(), Setback> {
+) -> Result<(), Failure> {
     managed.begin(condition)?;
     let secret = vault::read(managed.visit, &source.name).await?;
     let key = source.key.as_deref().unwrap_or("password");
@@ -65,7 +62,7 @@ async fn follow(
     let password = text.trim_end_matches(['\r', '\n']);
     if password.is_empty() {
         let message = format!("Waiting for Secret {} to have the key {}", quote(&source.name), quote(key));
-        return Err(Hold::new("PasswordSecretMissing", message).into());
+        return Err(Blocker::new("PasswordSecretMissing", message).into());
     }
     if managed.was_sent(attribute, password) && managed.entry.first(attribute).is_some() {
         return Ok(());
@@ -73,7 +70,7 @@ async fn follow(
 
     managed.visit.confirm().await?;
     managed.visit.hub.wakes.watch(&managed.visit.identity.key(), [Topic::Policy(managed.directory.kanidm.clone())]);
-    let operator = &managed.directory.link.operator;
+    let operator = &managed.directory.connection.operator;
     let route = format!("/v1/person/{}", managed.entry.uuid());
     if attribute == PRIMARY {
         set_primary(operator, &route, password).await?;
@@ -86,12 +83,12 @@ async fn follow(
     managed.refresh().await
 }
 
-async fn set_primary(operator: &Caller, route: &str, password: &str) -> Result<(), Setback> {
+async fn set_primary(operator: &Session, route: &str, password: &str) -> Result<(), Failure> {
     let forbidden = |words: &Value| {
         let message = format!(
             "Account policy forbids a password alone: {words}. See credentialTypeMinimum on the person's groups"
         );
-        Setback::from(Hold::new("PolicyForbids", message))
+        Failure::from(Blocker::new("PolicyForbids", message))
     };
     let (session, state): (Value, Value) =
         operator.write(Method::GET, &format!("{route}/_credential/_update"), None).await?;
@@ -121,18 +118,18 @@ struct Intent {
     expiry_time: i64,
 }
 
-async fn issue_link(managed: &mut Managed<'_, '_>, spec: &PersonSpec) -> Result<(), Setback> {
+async fn issue_link(managed: &mut Managed<'_, '_>, spec: &PersonSpec) -> Result<(), Failure> {
     managed.begin(LINK)?;
     managed.visit.confirm().await?;
     let visit = &*managed.visit;
-    let link = &managed.directory.link;
+    let connection = &managed.directory.connection;
     let mut slot = Slot::open(visit, format!("{}-kanidm-reset-link", visit.identity.name())).await?;
     if slot.is_requested(&visit.identity, RESET_LINK) {
         let ttl = spec.credentials_token_ttl.unwrap_or(DEFAULT_TTL);
         let path = format!("/v1/person/{}/_credential/_update_intent/{ttl}", managed.entry.uuid());
-        let intent: Intent = link.operator.write(Method::GET, &path, None).await?;
+        let intent: Intent = connection.operator.write(Method::GET, &path, None).await?;
         let expires = Timestamp::from_second(intent.expiry_time).unwrap_or(visit.now);
-        let url = format!("{}/ui/reset?token={}", link.origin.trim_end_matches('/'), intent.token);
+        let url = format!("{}/ui/reset?token={}", connection.origin.trim_end_matches('/'), intent.token);
         let data = [("link".to_owned(), url), ("expires".to_owned(), expires.to_string())].into();
         slot.save(visit, Content { data, is_new: true, ..Content::default() }, Mode::Real).await?;
         visit

@@ -12,13 +12,15 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    conditions::Hold,
     identity::{
         entry::Managed,
         vault::{self, Content, Slot},
     },
-    kube_api::Mode,
-    setback::{Setback, settle},
+    runtime::{
+        conditions::Blocker,
+        failure::{Failure, unless_transient},
+        kube::Mode,
+    },
 };
 
 const CONDITION: &str = "ApiTokensUpdated";
@@ -26,7 +28,7 @@ const LABEL: &str = "apitoken.kaniop.rs/label";
 const KEY: &str = "token";
 
 /// Returns whether no rotation is left undone.
-pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<bool, Setback> {
+pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<bool, Failure> {
     managed.visit.report.status.api_tokens.get_or_insert_default();
     let outcome = keep_all(managed, spec).await;
     let outcome = managed.conclude(CONDITION, outcome)?;
@@ -37,7 +39,7 @@ pub async fn maintain(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) 
     Ok(is_done)
 }
 
-async fn keep_all(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<(), Setback> {
+async fn keep_all(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> Result<(), Failure> {
     managed.begin(CONDITION)?;
     let mut statuses = vec![];
     let mut failed = vec![];
@@ -47,11 +49,11 @@ async fn keep_all(managed: &mut Managed<'_, '_>, spec: &ServiceAccountSpec) -> R
     if let Some(wanted) = &spec.api_tokens {
         let existing = existing(managed).await?;
         for token in wanted {
-            match settle(keep(managed, spec, token, &existing).await)? {
+            match unless_transient(keep(managed, spec, token, &existing).await)? {
                 Ok(status) => statuses.push(status),
-                Err(hold) => {
+                Err(blocker) => {
                     failed.push(&token.label);
-                    outcome = outcome.and(Err(hold));
+                    outcome = outcome.and(Err(blocker));
                 }
             }
         }
@@ -92,7 +94,7 @@ fn route(managed: &Managed<'_, '_>) -> String {
 }
 
 /// The tokens in Kanidm. They are listed only if the entry shows other ids than the last list had.
-async fn existing(managed: &mut Managed<'_, '_>) -> Result<Vec<kanidm::ApiToken>, Setback> {
+async fn existing(managed: &mut Managed<'_, '_>) -> Result<Vec<kanidm::ApiToken>, Failure> {
     let manager = managed.directory.manager_of(&managed.entry)?;
     let shown: BTreeSet<_> =
         managed.entry.all("api_token_session").iter().filter_map(|text| text.split(':').next()).collect();
@@ -107,13 +109,13 @@ async fn keep(
     spec: &ServiceAccountSpec,
     token: &ApiToken,
     existing: &[kanidm::ApiToken],
-) -> Result<ApiTokenStatus, Setback> {
+) -> Result<ApiTokenStatus, Failure> {
     let visit = &*managed.visit;
     let purpose = token.purpose.unwrap_or_default();
     let expiry = token.expiry.as_ref().and_then(|time| time.parse().ok()).map(Timestamp::as_second);
     let mut slot = Slot::open(visit, token.secret_name(visit.identity.name())).await?;
     if expiry.is_some_and(|expiry| expiry <= visit.now.as_second()) {
-        return Err(Hold::new(
+        return Err(Blocker::new(
             "TokenExpired",
             format!("The token {} has expired. Change its expiry, or remove it", token.label),
         )

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use tokio::sync::{self, oneshot};
 
-use crate::locked;
+use crate::runtime::locked;
 
 /// Nobody waits for a batch to fill: whoever is next takes along all that has queued meanwhile.
 pub struct Batch<T, R> {

@@ -16,7 +16,11 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{seal::Seal, wakes::Wakes};
-use crate::{caller::Caller, conditions::Hold, locked, setback::Setback};
+use crate::{
+    connection::Connection,
+    connection::Session,
+    runtime::{conditions::Blocker, failure::Failure, locked},
+};
 use batch::Batch;
 use reading::Ask;
 use snapshot::Snapshot;
@@ -31,22 +35,6 @@ const AUDITS: usize = 5;
 
 /// Two of Kanidm's default intervals between pulls.
 const REPLICATION_TIME: Duration = Duration::from_secs(30);
-
-/// How to reach a Kanidm: its writer, as Kaniward's own account.
-pub struct Link {
-    /// Changes whenever anything else here does.
-    pub id: String,
-    pub operator: Caller,
-    /// The name of that account.
-    pub account: String,
-    /// The session of `idm_admin`, which only service accounts need.
-    pub idm_admin: Option<Caller>,
-    pub origin: String,
-    /// Changes with each restore, after which no stored credential can be taken for Kanidm's.
-    pub epoch: String,
-    /// When the Kanidm was taken over from Kaniop.
-    pub taken_over: Option<jiff::Timestamp>,
-}
 
 /// A change that one route makes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +52,7 @@ struct State {
     is_current: bool,
     /// The name of each entry in the recycle bin, by UUID. It is read only when needed.
     bin: Option<Arc<HashMap<String, String>>>,
-    failure: Option<(Instant, Setback)>,
+    failure: Option<(Instant, Failure)>,
     /// Why the copy lacks what only `idm_admin` sees, until a full read has that again.
     lost_view: Option<String>,
     audits_done: usize,
@@ -74,26 +62,26 @@ struct State {
 
 pub struct Directory {
     pub kanidm: KanidmKey,
-    pub link: Link,
+    pub connection: Connection,
     wakes: Arc<Wakes>,
     state: Mutex<State>,
     /// One at a time, so that an older result never replaces a newer one.
-    reads: Batch<Ask, Result<(), Setback>>,
-    creates: Batch<Value, Result<(), Setback>>,
+    reads: Batch<Ask, Result<(), Failure>>,
+    creates: Batch<Value, Result<(), Failure>>,
     writers: Semaphore,
     since: Instant,
 }
 
-fn cancelled<T>() -> Result<T, Setback> {
-    Err(Setback::Passing("the request was cancelled".to_owned()))
+fn cancelled<T>() -> Result<T, Failure> {
+    Err(Failure::Transient("the request was cancelled".to_owned()))
 }
 
 impl Directory {
-    pub fn new(kanidm: KanidmKey, link: Link, wakes: Arc<Wakes>) -> Self {
+    pub fn new(kanidm: KanidmKey, connection: Connection, wakes: Arc<Wakes>) -> Self {
         let reads = Batch::default();
         let creates = Batch::default();
         let writers = Semaphore::new(WRITERS);
-        Self { kanidm, link, wakes, state: Mutex::default(), reads, creates, writers, since: Instant::now() }
+        Self { kanidm, connection, wakes, state: Mutex::default(), reads, creates, writers, since: Instant::now() }
     }
 
     /// Whether what an earlier writer took may still be on its way here.
@@ -108,13 +96,13 @@ impl Directory {
         state.audits_done = 0;
     }
 
-    async fn ask(&self, ask: Ask) -> Result<(), Setback> {
+    async fn ask(&self, ask: Ask) -> Result<(), Failure> {
         let run = async |asks: Vec<Ask>| vec![self.answer(&asks).await; asks.len()];
         self.reads.submit(ask, run).await.unwrap_or_else(cancelled)
     }
 
     /// Makes sure that the copy is no older than the last resync.
-    pub async fn open(&self) -> Result<Seal, Setback> {
+    pub async fn open(&self) -> Result<Seal, Failure> {
         if !locked(&self.state).is_current {
             self.ask(Ask::Entries(vec![])).await?;
         }
@@ -122,7 +110,7 @@ impl Directory {
     }
 
     /// Reads these names or UUIDs again.
-    pub async fn refresh(&self, ids: Vec<String>) -> Result<(), Setback> {
+    pub async fn refresh(&self, ids: Vec<String>) -> Result<(), Failure> {
         self.ask(Ask::Entries(ids)).await
     }
 
@@ -131,7 +119,7 @@ impl Directory {
         locked(&self.state).snapshot.get(id).cloned()
     }
 
-    pub async fn bin(&self) -> Result<Arc<HashMap<String, String>>, Setback> {
+    pub async fn bin(&self) -> Result<Arc<HashMap<String, String>>, Failure> {
         loop {
             if let Some(bin) = locked(&self.state).bin.clone() {
                 return Ok(bin);
@@ -149,18 +137,18 @@ impl Directory {
     }
 
     /// Kanidm lets only a service account's manager see or set its validity and credentials.
-    pub fn manager_of(&self, account: &Entry) -> Result<&Caller, Hold> {
+    pub fn manager_of(&self, account: &Entry) -> Result<&Session, Blocker> {
         let manager = bare_name(account.first("entry_managed_by").unwrap_or_default());
         let covers =
             |name: &str| name == manager || self.get(name).is_some_and(|entry| entry.refers("memberof", &manager));
-        let reason = match &self.link.idm_admin {
-            _ if covers(&self.link.account) => return Ok(&self.link.operator),
+        let reason = match &self.connection.idm_admin {
+            _ if covers(&self.connection.account) => return Ok(&self.connection.operator),
             Some(session) if covers(IDM_ADMIN) => return Ok(session),
             None if covers(IDM_ADMIN) => "Kaniward has no working password for idm_admin",
             _ => "entryManagedBy is neither idm_admin nor a group that it is in",
         };
         let message = format!("Only its manager can set its validity and credentials, and {reason}");
-        Err(Hold::new("NotEntryManager", message))
+        Err(Blocker::new("NotEntryManager", message))
     }
 
     /// Whether the copy of an entry lacks its validity, whatever Kanidm holds.
@@ -169,29 +157,30 @@ impl Directory {
     }
 
     /// Checks that the copy of a service account is as whole as it can be. A password that is hidden would be replaced.
-    pub fn check_managers_view(&self) -> Result<(), Setback> {
+    pub fn check_managers_view(&self) -> Result<(), Failure> {
         let lost = locked(&self.state).lost_view.clone();
-        lost.map_or(Ok(()), |why| Err(Setback::Passing(format!("Cannot read service accounts as idm_admin: {why}"))))
+        lost.map_or(Ok(()), |why| Err(Failure::Transient(format!("Cannot read service accounts as idm_admin: {why}"))))
     }
 
-    pub async fn send(&self, caller: &Caller, request: &Request) -> Result<(), Setback> {
+    pub async fn send(&self, session: &Session, request: &Request) -> Result<(), Failure> {
         let _turn = self.writers.acquire().await;
-        Ok(caller.write(request.method.clone(), &request.path, request.body.clone()).await?)
+        Ok(session.write(request.method.clone(), &request.path, request.body.clone()).await?)
     }
 
     /// Creates an entry, in one request with any others that are waiting.
-    pub async fn create(&self, attributes: Value) -> Result<(), Setback> {
+    pub async fn create(&self, attributes: Value) -> Result<(), Failure> {
         let run = async |entries: Vec<Value>| self.create_all(&entries).await;
         self.creates.submit(json!({"attrs": attributes}), run).await.unwrap_or_else(cancelled)
     }
 
     /// One bad entry fails a whole request, so a refused one is halved until that entry stands alone.
-    async fn create_all(&self, entries: &[Value]) -> Vec<Result<(), Setback>> {
+    async fn create_all(&self, entries: &[Value]) -> Vec<Result<(), Failure>> {
         let mut outcomes = vec![];
         let mut parts: Vec<_> = entries.chunks(CREATES_PER_REQUEST).rev().collect();
         while let Some(part) = parts.pop() {
-            match self.link.operator.post("/v1/raw/create", json!({"entries": part})).await.map_err(Setback::from) {
-                Err(Setback::Held(_)) if part.len() > 1 => parts.extend(part.chunks(part.len().div_ceil(2)).rev()),
+            match self.connection.operator.post("/v1/raw/create", json!({"entries": part})).await.map_err(Failure::from)
+            {
+                Err(Failure::Blocked(_)) if part.len() > 1 => parts.extend(part.chunks(part.len().div_ceil(2)).rev()),
                 outcome => outcomes.extend(vec![outcome; part.len()]),
             }
         }

@@ -17,11 +17,9 @@ use tokio::time::Instant;
 
 use super::{Directory, IDM_ADMIN, snapshot::News};
 use crate::{
-    Error,
-    caller::Caller,
+    connection::Session,
     identity::{seal::Seal, wakes::Topic},
-    locked,
-    setback::Setback,
+    runtime::{Error, failure::Failure, locked},
 };
 
 const CLASSES: [&str; 4] = ["person", "group", "oauth2_resource_server", "service_account"];
@@ -41,14 +39,14 @@ pub enum Ask {
 }
 
 impl Directory {
-    pub(super) async fn answer(&self, asks: &[Ask]) -> Result<(), Setback> {
-        if let Some((_, setback)) = locked(&self.state).failure.as_ref().filter(|(at, _)| at.elapsed() < REST) {
-            return Err(setback.clone());
+    pub(super) async fn answer(&self, asks: &[Ask]) -> Result<(), Failure> {
+        if let Some((_, failure)) = locked(&self.state).failure.as_ref().filter(|(at, _)| at.elapsed() < REST) {
+            return Err(failure.clone());
         }
         // Nothing can be judged without the copy, whatever Kanidm's reason.
         let outcome =
-            self.read(asks).await.map_err(|error| Setback::Passing(format!("Cannot read from Kanidm: {error}")));
-        locked(&self.state).failure = outcome.clone().err().map(|setback| (Instant::now(), setback));
+            self.read(asks).await.map_err(|error| Failure::Transient(format!("Cannot read from Kanidm: {error}")));
+        locked(&self.state).failure = outcome.clone().err().map(|failure| (Instant::now(), failure));
         outcome
     }
 
@@ -60,7 +58,7 @@ impl Directory {
         if ids.len() > MAX_IDS || !locked(&self.state).is_current {
             self.read_all().await?;
         } else if !ids.is_empty() {
-            let mut found = search_ids(&self.link.operator, &ids).await?;
+            let mut found = search_ids(&self.connection.operator, &ids).await?;
             let refusal = lasting(self.add_managers_view(&mut found, false).await)?;
             let mut state = locked(&self.state);
             state.lost_view = refusal.or(state.lost_view.take());
@@ -83,7 +81,7 @@ impl Directory {
         let seal = Seal(self.read_key().await?);
         // An API token has no limit on the number of results.
         let filter = json!({"or": CLASSES.map(|class| json!({"eq": ["class", class]}))});
-        let mut found = search(&self.link.operator, filter).await?;
+        let mut found = search(&self.connection.operator, filter).await?;
         let refusal = lasting(self.add_managers_view(&mut found, true).await)?;
 
         let mut state = locked(&self.state);
@@ -116,7 +114,7 @@ impl Directory {
     async fn add_managers_view(&self, found: &mut Vec<Entry>, is_whole_directory: bool) -> Result<(), Error> {
         let mut accounts: Vec<_> =
             found.iter().filter(|entry| self.is_users_account(entry)).map(|entry| entry.uuid().to_owned()).collect();
-        let Some(session) = self.link.idm_admin.as_ref().filter(|_| !accounts.is_empty()) else {
+        let Some(session) = self.connection.idm_admin.as_ref().filter(|_| !accounts.is_empty()) else {
             return Ok(());
         };
         // Only it can see which groups it is in, and so what it manages.
@@ -141,13 +139,13 @@ impl Directory {
     }
 
     async fn read_bin(&self) -> Result<HashMap<String, String>, Error> {
-        let entries: Vec<Entry> = self.link.operator.read("/v1/recycle_bin").await?;
+        let entries: Vec<Entry> = self.connection.operator.read("/v1/recycle_bin").await?;
         Ok(entries.iter().map(|entry| (entry.uuid().to_owned(), entry.name().to_owned())).collect())
     }
 
     /// The secret of an OAuth2 client that nobody may log in to: Kanidm makes it, and shows it only to admins.
     async fn read_key(&self) -> Result<SecretString, Error> {
-        let operator = &self.link.operator;
+        let operator = &self.connection.operator;
         let path = format!("/v1/oauth2/{RECORD_KEY}/_basic_secret");
         match operator.read(&path).await {
             Ok(Some(key)) => return Ok(key),
@@ -173,8 +171,8 @@ impl Directory {
     }
 }
 
-async fn search(caller: &Caller, filter: Value) -> Result<Vec<Entry>, Error> {
-    Ok(caller.server.search(&caller.token, filter).await?)
+async fn search(session: &Session, filter: Value) -> Result<Vec<Entry>, Error> {
+    Ok(session.server.search(&session.token, filter).await?)
 }
 
 /// A refusal that another try with the same session would meet too. Any other failure is passed on.
@@ -195,7 +193,7 @@ fn within_limit(outcome: Result<Vec<Entry>, Error>) -> Result<Option<Vec<Entry>>
     }
 }
 
-async fn search_ids(caller: &Caller, ids: &[String]) -> Result<Vec<Entry>, Error> {
+async fn search_ids(session: &Session, ids: &[String]) -> Result<Vec<Entry>, Error> {
     let mut found = HashMap::new();
     let mut size = IDS_PER_SEARCH;
     let mut left = ids;
@@ -203,7 +201,7 @@ async fn search_ids(caller: &Caller, ids: &[String]) -> Result<Vec<Entry>, Error
         let (part, rest) = left.split_at(size.min(left.len()));
         let terms: Vec<_> =
             part.iter().map(|id| json!({"eq": [if is_uuid(id) { "uuid" } else { "name" }, id]})).collect();
-        let outcome = search(caller, json!({"or": terms})).await;
+        let outcome = search(session, json!({"or": terms})).await;
         let entries = if part.len() > 1 { within_limit(outcome)? } else { Some(outcome?) };
         match entries {
             Some(entries) => {

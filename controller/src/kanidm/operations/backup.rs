@@ -15,7 +15,7 @@ use super::{
     Operation, Target, Verdict, first_error,
     workshop::{agent_of, like_own},
 };
-use crate::{Error, kanidm::snapshots};
+use crate::{kanidm::snapshots, runtime::Error};
 
 pub(super) async fn advance(operation: &mut Operation<'_>) -> Result<Verdict, Error> {
     let spec: BackupSpec = match decode(&operation.object.data, "spec") {
@@ -48,9 +48,9 @@ pub(super) fn own_claim(backup: &str) -> String {
 async fn prepare(
     operation: &mut Operation<'_>,
     spec: &BackupSpec,
-    Target { pass, world, .. }: &Target<'_>,
+    Target { pass, state, .. }: &Target<'_>,
 ) -> Result<Verdict, Error> {
-    let Some(node) = world.backup_source() else {
+    let Some(node) = state.backup_source() else {
         return Ok(Verdict::At(Phase::Pending, "Waiting for a Ready server with an agent".to_owned()));
     };
     if spec.volume_snapshot_class_name.is_some() && node.claim.is_none() {
@@ -76,7 +76,7 @@ async fn prepare(
     status.claim_name = Some(spec.claim_name.clone().unwrap_or(own));
     status.pod_name = Some(node.name.clone());
     status.observed_target_uid = pass.kanidm.uid();
-    status.contents.domain_uuid = world.pin.uuid.clone().unwrap_or_default();
+    status.contents.domain_uuid = state.pin.uuid.clone().unwrap_or_default();
     let phase = if spec.volume_snapshot_class_name.is_some() { Phase::Snapshotting } else { Phase::Exporting };
     Ok(Verdict::At(phase, format!("Backing {} up", node.name)))
 }
@@ -84,7 +84,7 @@ async fn prepare(
 async fn export(
     operation: &mut Operation<'_>,
     spec: &BackupSpec,
-    Target { pass, world, .. }: &Target<'_>,
+    Target { pass, state, .. }: &Target<'_>,
 ) -> Result<Verdict, Error> {
     let status = operation.status.clone();
     let clone = format!("{}-clone", operation.name());
@@ -106,14 +106,14 @@ async fn export(
     }
 
     let clone = spec.volume_snapshot_class_name.as_ref().map(|_| clone.as_str());
-    let from = match (clone, world.nodes.iter().chain(&world.idle).find(|node| node.name == pod)) {
+    let from = match (clone, state.nodes.iter().chain(&state.idle).find(|node| node.name == pod)) {
         (Some(_), _) => Origin::Clone,
         (None, Some(node)) => Origin::Server(agent_of(node)),
         (None, None) => return Ok(Verdict::Failed(format!("{pod} has gone"))),
     };
     let task = Task {
         kanidm: pass.kanidm.name_any(),
-        domain: world.domain.clone(),
+        domain: state.domain.clone(),
         expected: Contents { domain_uuid: status.contents.domain_uuid, ..Contents::default() },
         from,
         to: Destination::File(file.clone(), status.ldif_file),

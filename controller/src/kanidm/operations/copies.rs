@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{Operation, Verdict, backup::own_claim};
-use crate::{Error, kube_api::Mode};
+use crate::runtime::{Error, kube::Mode};
 
 /// Notes in an annotation, which a cluster backup keeps, that this resource has run and what it wrote.
 pub(super) async fn note_run(operation: &mut Operation<'_>) -> Result<(), Error> {

@@ -34,8 +34,8 @@ use kube::{
 use serde_json::json;
 use tracing::{Instrument, debug_span, info, warn};
 
-use super::{Context, Pass, kanidms, observe::Observed, plan::World, reconcile, survey, takeover};
-use crate::{Error, conditions::Conditions, kube_api::call};
+use super::{Context, Pass, kanidms, observe::Observed, plan::ClusterState, reconcile, survey, takeover};
+use crate::runtime::{Error, conditions::Conditions, kube::call};
 
 const POLL: Duration = Duration::from_secs(2);
 const DEFAULT_TIMEOUT: i64 = 900;
@@ -64,7 +64,7 @@ struct Operation<'a> {
 struct Target<'a> {
     pass: Pass<'a>,
     observed: Observed,
-    world: World,
+    state: ClusterState,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -101,7 +101,7 @@ pub async fn run(context: Arc<Context>) {
 
 /// Returns whether nothing more will happen.
 async fn visit(context: &Context, resource: ApiResource, seen: &DynamicObject) -> Result<bool, Error> {
-    if context.hub.index.check().is_err() || context.hub.rival.pod().await?.is_some() {
+    if context.hub.index.check().is_err() || context.other_operator.running().await?.is_some() {
         return Ok(false);
     }
     let api = Api::<DynamicObject>::namespaced_with(
@@ -214,7 +214,7 @@ impl<'a> Operation<'a> {
     {
         let pass = self.context.pass(kanidm);
         let observed = Box::pin(Observed::read(&pass, self.now)).await?;
-        Ok(Target { world: survey::world(&pass, &observed, self.now)?, pass, observed })
+        Ok(Target { state: survey::state(&pass, &observed, self.now)?, pass, observed })
     }
 
     fn timeout(&self) -> i64 {

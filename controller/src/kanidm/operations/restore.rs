@@ -23,12 +23,14 @@ use super::{
     workshop::{agent_of, like_own},
 };
 use crate::{
-    Error,
     kanidm::{
         pin::{Restore, StoredPin},
-        plan::{Node, World, listed, restore::unquiet},
+        plan::{ClusterState, Node, listed, restore::unquiet},
     },
-    kube_api::{Mode, call, list},
+    runtime::{
+        Error,
+        kube::{Mode, call, list},
+    },
 };
 
 pub(super) async fn advance(operation: &mut Operation<'_>) -> Result<Verdict, Error> {
@@ -61,13 +63,13 @@ pub(super) async fn advance(operation: &mut Operation<'_>) -> Result<Verdict, Er
 
     let mut target = operation.target(&kanidm).await?;
     match (phase, &spec.to_snapshot) {
-        (Phase::Pending, _) => prepare(operation, &spec, &target.world).await,
+        (Phase::Pending, _) => prepare(operation, &spec, &target.state).await,
         (_, Some(wanted)) => make_snapshot(operation, wanted, &target).await,
         (Phase::Validating, None) => validate(operation, &target).await,
         _ => {
             commit(operation, &mut target).await?;
             let conditions = decode::<KanidmStatus>(&object.data, "status").unwrap_or_default().conditions;
-            let verdict = progress(&target.world, &epoch(operation), &conditions);
+            let verdict = progress(&target.state, &epoch(operation), &conditions);
             operation.status.replicas_cleared =
                 Some(matches!(verdict, Verdict::At(Phase::Resuming | Phase::Completed, _)));
             Ok(verdict)
@@ -80,7 +82,7 @@ fn is_paused(kanidm: &Kanidm) -> bool {
 }
 
 /// Finds the file, and chooses the server. That need not be Ready, but every agent must be able to hear of the restore.
-async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, world: &World) -> Result<Verdict, Error> {
+async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, state: &ClusterState) -> Result<Verdict, Error> {
     let wait = |what: String| Ok(Verdict::At(Phase::Pending, format!("Waiting for {what}")));
     let mut claim = None;
     let mut file = spec.source.local.as_ref().map(|local| local.file_name.clone());
@@ -133,11 +135,11 @@ async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, world: &Worl
         if let Some(finding) = rival_restore(&operation.name(), spec, others.iter().filter(is_ahead)) {
             return Ok(Verdict::Failed(finding.to_string()));
         }
-        let Some(first) = world.wanted().next() else {
+        let Some(first) = state.wanted().next() else {
             return wait("the Kanidm to have a server".to_owned());
         };
         if let Some(deaf) =
-            deaf(world).or_else(|| first.report.as_ref().err().map(|why| format!("{}: {why}", first.name)))
+            deaf(state).or_else(|| first.report.as_ref().err().map(|why| format!("{}: {why}", first.name)))
         {
             return wait(deaf);
         }
@@ -148,20 +150,20 @@ async fn prepare(operation: &mut Operation<'_>, spec: &RestoreSpec, world: &Worl
 }
 
 /// A running server that would not hear of a restore, and why.
-fn deaf(world: &World) -> Option<String> {
-    let mut running = world.nodes.iter().filter(|node| node.pod.as_ref().is_some_and(|pod| pod.started));
+fn deaf(state: &ClusterState) -> Option<String> {
+    let mut running = state.nodes.iter().filter(|node| node.pod.as_ref().is_some_and(|pod| pod.started));
     running.find_map(|node| match &node.report {
         _ if node.is_inherited() => Some(format!("{} to be taken over", node.name)),
         report => Some(format!("{}: {}", node.name, report.as_ref().err()?)),
     })
 }
 
-fn task(status: &OperationStatus, kanidm: &Kanidm, world: &World, to: Destination) -> Task {
+fn task(status: &OperationStatus, kanidm: &Kanidm, state: &ClusterState, to: Destination) -> Task {
     let file = status.file.clone().unwrap_or_default();
-    let agents = world.nodes.iter().filter(|node| node.report.is_ok());
+    let agents = state.nodes.iter().filter(|node| node.report.is_ok());
     Task {
         kanidm: kanidm.name_any(),
-        domain: world.domain.clone(),
+        domain: state.domain.clone(),
         expected: Contents { checksum: status.contents.checksum.clone(), ..Contents::default() },
         from: if status.claim_name.is_some() {
             Origin::File(file)
@@ -174,17 +176,17 @@ fn task(status: &OperationStatus, kanidm: &Kanidm, world: &World, to: Destinatio
 
 async fn validate(
     operation: &mut Operation<'_>,
-    Target { pass, observed, world }: &Target<'_>,
+    Target { pass, observed, state }: &Target<'_>,
 ) -> Result<Verdict, Error> {
     let status = operation.status.clone();
-    let Some(node) = world.wanted().find(|node| Some(&node.name) == status.pod_name.as_ref()) else {
+    let Some(node) = state.wanted().find(|node| Some(&node.name) == status.pod_name.as_ref()) else {
         return Ok(Verdict::Failed("The server that was chosen has been scaled away".to_owned()));
     };
-    let task = task(&status, pass.kanidm, world, Destination::Server(agent_of(node)));
+    let task = task(&status, pass.kanidm, state, Destination::Server(agent_of(node)));
     if let Some(verdict) = operation.run_task(pass, &task, status.claim_name.as_deref(), None).await? {
         return Ok(verdict);
     }
-    if let Some(deaf) = deaf(world) {
+    if let Some(deaf) = deaf(state) {
         return Ok(Verdict::At(Phase::Validating, format!("Waiting for {deaf}")));
     }
     let made_by = &operation.status.contents.kanidm_version;
@@ -195,7 +197,7 @@ async fn validate(
         )));
     }
     // Without a member there is nothing to ask. Each database is moved aside or copied in any case.
-    if let Some((member, domain_uuid)) = world.writer().zip(world.pin.uuid.clone()) {
+    if let Some((member, domain_uuid)) = state.writer().zip(state.pin.uuid.clone()) {
         let file = format!("before-{}.json.gz", operation.status.verify_job_name.as_deref().unwrap_or_default());
         let order = Order::BackUp { domain_uuid, file: file.clone() };
         let made = pass.kube.as_leader(observed.contact(&member.name)?.agent()?.order(&order)).await;
@@ -214,7 +216,7 @@ fn epoch(operation: &Operation<'_>) -> String {
 }
 
 /// Writes the restore into the pin, unless that has been done. From here on the servers act on it.
-async fn commit(operation: &Operation<'_>, Target { pass, observed, world }: &mut Target<'_>) -> Result<(), Error> {
+async fn commit(operation: &Operation<'_>, Target { pass, observed, state }: &mut Target<'_>) -> Result<(), Error> {
     let mut pin = observed.pin.pin.clone();
     let status = &operation.status;
     if pin.history.epoch == Some(epoch(operation)) || status.phase != Phase::Quiescing {
@@ -233,21 +235,21 @@ async fn commit(operation: &Operation<'_>, Target { pass, observed, world }: &mu
         withdrawn: false,
     });
     observed.pin.write(pass, pin.clone()).await?;
-    world.pin = pin;
+    state.pin = pin;
     Ok(())
 }
 
 /// How far the Kanidm is with the restore that began this epoch.
-fn progress(world: &World, epoch: &str, conditions: &[Condition]) -> Verdict {
+fn progress(state: &ClusterState, epoch: &str, conditions: &[Condition]) -> Verdict {
     let ready = conditions.iter().find(|condition| condition.type_ == "Ready");
     let cause = ready.map_or("The Kanidm has no status", |ready| &ready.message).to_owned();
     let is_restored = |node: &Node| node.ticket() == Some(epoch);
-    let lacks_data = |node: &&Node| !world.is_trusted(node) || !node.is_available();
-    if world.pin.history.epoch.as_deref() != Some(epoch) {
+    let lacks_data = |node: &&Node| !state.is_trusted(node) || !node.is_available();
+    if state.pin.history.epoch.as_deref() != Some(epoch) {
         Verdict::Failed("The Kanidm has given up its pin, or begun another restore".to_owned())
-    } else if world.pin.history.restore.is_some() {
-        match &unquiet(world)[..] {
-            _ if world.nodes.iter().any(is_restored) => {
+    } else if state.pin.history.restore.is_some() {
+        match &unquiet(state)[..] {
+            _ if state.nodes.iter().any(is_restored) => {
                 Verdict::At(Phase::Verifying, "Pinning the restored domain".to_owned())
             }
             [] => Verdict::At(Phase::RestoringPrimary, cause),
@@ -256,12 +258,12 @@ fn progress(world: &World, epoch: &str, conditions: &[Condition]) -> Verdict {
                 format!("Waiting for {} to stop serving", listed(awaited.iter().copied())),
             ),
         }
-    } else if world.wanted().any(|node| lacks_data(&node)) {
+    } else if state.wanted().any(|node| lacks_data(&node)) {
         Verdict::At(
             Phase::RebuildingReplicas,
-            format!("Waiting for {}. {cause}", listed(world.wanted().filter(lacks_data))),
+            format!("Waiting for {}. {cause}", listed(state.wanted().filter(lacks_data))),
         )
-    } else if !world.nodes.iter().any(is_restored) {
+    } else if !state.nodes.iter().any(is_restored) {
         Verdict::Failed("The restored server lost its volume, so the servers may hold the earlier data".to_owned())
     } else if ready.is_some_and(|ready| ready.status == "True") {
         let is_lacking = |each: &&Condition| {
@@ -280,13 +282,13 @@ fn progress(world: &World, epoch: &str, conditions: &[Condition]) -> Verdict {
 async fn make_snapshot(
     operation: &mut Operation<'_>,
     wanted: &ToSnapshot,
-    Target { pass, world, .. }: &Target<'_>,
+    Target { pass, state, .. }: &Target<'_>,
 ) -> Result<Verdict, Error> {
     let status = operation.status.clone();
     let claim = format!("{}-restored", operation.name());
     if status.phase == Phase::Validating {
         operation.ensure_claim(pass, &claim, like_own(pass).unwrap_or_default(), true).await?;
-        let task = task(&status, pass.kanidm, world, Destination::Volume);
+        let task = task(&status, pass.kanidm, state, Destination::Volume);
         let verdict = operation.run_task(pass, &task, status.claim_name.as_deref(), Some(&claim)).await?;
         operation.status.restore_job_name.clone_from(&operation.status.verify_job_name);
         return Ok(

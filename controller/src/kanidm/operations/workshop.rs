@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use super::{Operation, Verdict};
 use crate::{
-    Error,
     kanidm::{
         Pass,
         jobs::{self, State},
@@ -21,7 +20,10 @@ use crate::{
         render::{Mount, job_spec},
         snapshots,
     },
-    kube_api::{Mode, call},
+    runtime::{
+        Error,
+        kube::{Mode, call},
+    },
 };
 
 /// On what an operation has made: its uid.

@@ -11,41 +11,41 @@ pub mod scale;
 #[cfg(test)]
 mod simulation;
 pub mod snapshots;
+mod state;
 #[cfg(test)]
 mod tests;
 pub mod upgrade;
-mod world;
 
 use kaniward_client::agent::Order;
 
-pub use world::{Claim, Node, PeerCertificate, Pod, World};
+pub use state::{Claim, ClusterState, Node, PeerCertificate, Pod};
 
 use super::pin::Pin;
-pub use crate::conditions::Hold;
+pub use crate::runtime::conditions::Blocker;
 
 /// What to do now, and what is still wrong in each concern.
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    pub domain: Option<Hold>,
-    pub refresh: Option<Hold>,
-    pub rollout: Option<Hold>,
-    pub scale: Option<Hold>,
+    pub domain: Option<Blocker>,
+    pub refresh: Option<Blocker>,
+    pub rollout: Option<Blocker>,
+    pub scale: Option<Blocker>,
 }
 
-pub fn decide(world: &World) -> Plan {
-    let mut plan = decide_for_servers(world);
+pub fn decide(state: &ClusterState) -> Plan {
+    let mut plan = decide_for_servers(state);
     // Clients move first.
-    plan.steps.splice(..0, routing::decide(world, &plan.steps));
+    plan.steps.splice(..0, routing::decide(state, &plan.steps));
     plan
 }
 
-fn decide_for_servers(world: &World) -> Plan {
-    if let Some(Decision { steps, hold }) = restore::decide(world) {
-        return Plan { steps, domain: hold, ..Plan::default() };
+fn decide_for_servers(state: &ClusterState) -> Plan {
+    if let Some(Decision { steps, blocker }) = restore::decide(state) {
+        return Plan { steps, domain: blocker, ..Plan::default() };
     }
     let [domain, refresh, rollout, scale] =
-        [domain::decide, refresh::decide, rollout::decide, scale::decide].map(|decide| decide(world));
+        [domain::decide, refresh::decide, rollout::decide, scale::decide].map(|decide| decide(state));
     // A change of domain makes what was observed useless for anything else.
     let mut steps = domain.steps;
     if steps.is_empty() {
@@ -55,9 +55,9 @@ fn decide_for_servers(world: &World) -> Plan {
         steps.extend(refresh.steps);
     }
     if steps.is_empty() {
-        steps.extend(references::decide(world));
+        steps.extend(references::decide(state));
     }
-    Plan { steps, domain: domain.hold, refresh: refresh.hold, rollout: rollout.hold, scale: scale.hold }
+    Plan { steps, domain: domain.blocker, refresh: refresh.blocker, rollout: rollout.blocker, scale: scale.blocker }
 }
 
 /// Something to do, and why. It is announced in an Event once it is done.
@@ -122,18 +122,18 @@ impl Action {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
     pub steps: Vec<Step>,
-    pub hold: Option<Hold>,
+    pub blocker: Option<Blocker>,
 }
 
-impl From<Hold> for Decision {
-    fn from(hold: Hold) -> Self {
-        Self { steps: vec![], hold: Some(hold) }
+impl From<Blocker> for Decision {
+    fn from(blocker: Blocker) -> Self {
+        Self { steps: vec![], blocker: Some(blocker) }
     }
 }
 
 impl From<Step> for Decision {
     fn from(step: Step) -> Self {
-        Self { hold: Some(Hold::new(step.reason, &step.note)), steps: vec![step] }
+        Self { blocker: Some(Blocker::new(step.reason, &step.note)), steps: vec![step] }
     }
 }
 

@@ -5,36 +5,36 @@
 
 use kaniward_client::agent::Order;
 
-use super::{Action, Decision, Hold, Node, World, listed};
+use super::{Action, Blocker, ClusterState, Decision, Node, listed};
 use crate::kanidm::pin::{History, Pin};
 
 pub const RESTORING: &str = "Restoring";
 
 /// The servers that may still have clients or peers. A pod that has yet to start will know better.
-pub fn unquiet(world: &World) -> Vec<&Node> {
+pub fn unquiet(state: &ClusterState) -> Vec<&Node> {
     let is_quiet = |node: &Node| {
         node.pod.as_ref().is_none_or(|pod| !pod.started)
-            || node.says(|report| report.quiet && report.epoch == world.pin.history.epoch)
+            || node.says(|report| report.quiet && report.epoch == state.pin.history.epoch)
     };
-    world.nodes.iter().chain(&world.idle).filter(|node| !is_quiet(node)).collect()
+    state.nodes.iter().chain(&state.idle).filter(|node| !is_quiet(node)).collect()
 }
 
 /// Nothing if no restore is under way. If one is, nothing else may happen.
-pub fn decide(world: &World) -> Option<Decision> {
-    let history = &world.pin.history;
+pub fn decide(state: &ClusterState) -> Option<Decision> {
+    let history = &state.pin.history;
     let (restore, epoch) = history.restore.as_ref().zip(history.epoch.as_ref())?;
     let wait = |what: String| {
-        Some(Hold::new(RESTORING, format!("A backup is being restored on {}: {what}", restore.node)).into())
+        Some(Blocker::new(RESTORING, format!("A backup is being restored on {}: {what}", restore.node)).into())
     };
-    let node = world.nodes.iter().find(|node| node.name == restore.node);
+    let node = state.nodes.iter().find(|node| node.name == restore.node);
     if let Some(node) = node.filter(|node| node.ticket() == Some(epoch)) {
         let mut history =
-            History { restore: None, joined: false, domain: Some(world.domain.clone()), ..history.clone() };
+            History { restore: None, joined: false, domain: Some(state.domain.clone()), ..history.clone() };
         // The passwords are those of the backup now.
         (history.refused, history.resets) = Default::default();
         // An annotation that once gave this domain up must not do so again.
         history.retired.retain(|retired| *retired != restore.domain_uuid);
-        history.retired.extend(world.reinitialize.clone().filter(|given_up| *given_up == restore.domain_uuid));
+        history.retired.extend(state.reinitialize.clone().filter(|given_up| *given_up == restore.domain_uuid));
         let note = format!("Pinned domain {}, which was restored on {}", restore.domain_uuid, node.name);
         return Some(
             Action::Pin(Pin { uuid: Some(restore.domain_uuid.clone()), history })
@@ -45,12 +45,12 @@ pub fn decide(world: &World) -> Option<Decision> {
     if restore.withdrawn {
         let history = History { restore: None, epoch: Some(restore.earlier_epoch.clone()), ..history.clone() };
         let note = "The restore was given up; the servers go on with the data that they had";
-        return Some(Action::Pin(Pin { history, ..world.pin.clone() }).because("RestoreWithdrawn", note).into());
+        return Some(Action::Pin(Pin { history, ..state.pin.clone() }).because("RestoreWithdrawn", note).into());
     }
     let Some(node) = node else {
         return wait("it has been scaled away".to_owned());
     };
-    match (&unquiet(world)[..], &node.report, node.setback()) {
+    match (&unquiet(state)[..], &node.report, node.last_failure()) {
         (awaited @ [_, ..], ..) => wait(format!("waiting for {} to stop serving", listed(awaited.iter().copied()))),
         (_, Err(why), _) => wait(why.clone()),
         // That agent would insist on `database verify`. The file waits on the volume meanwhile.
@@ -58,7 +58,7 @@ pub fn decide(world: &World) -> Option<Decision> {
             let note = format!("Replacing {}, whose agent is too old to restore every backup", node.name);
             Some(Action::Replace { node: node.name.clone() }.because(RESTORING, note).into())
         }
-        (_, _, Some(setback)) => wait(setback.to_owned()),
+        (_, _, Some(last_failure)) => wait(last_failure.to_owned()),
         _ => {
             let order = Order::Restore { epoch: epoch.clone(), checksum: restore.checksum.clone() };
             Some(Action::order(node, order).because(RESTORING, format!("Restoring a backup on {}", node.name)).into())

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use kaniward_client::agent::Order;
 
-use super::{Action, Decision, Hold, Node, Step, World, listed, roster::certificate_fault};
+use super::{Action, Blocker, ClusterState, Decision, Node, Step, listed, roster::certificate_fault};
 
 /// The reason of a hold that only a person can lift, and that leaves the server usable.
 pub const CHANGE_WAITING: &str = "ChangeWaiting";
@@ -13,30 +13,30 @@ const PROBE_DELAY: SignedDuration = SignedDuration::from_mins(1);
 /// How long a pod that replaces one of Kaniop's gets to come into sync, before membership has to do.
 const CATCH_UP: SignedDuration = SignedDuration::from_secs(45);
 
-pub fn decide(world: &World) -> Decision {
+pub fn decide(state: &ClusterState) -> Decision {
     // Nothing is lost by disturbing a node that serves nobody.
-    let idle = world.nodes.iter().filter(|node| !is_serving(node));
+    let idle = state.nodes.iter().filter(|node| !is_serving(node));
     let mut steps: Vec<_> = idle
-        .filter_map(|node| replacement(world, node).or_else(|| renewal(world, node)).or_else(|| restart(node)))
+        .filter_map(|node| replacement(state, node).or_else(|| renewal(state, node)).or_else(|| restart(node)))
         .collect();
 
     // The preferred writer and then the active server go last, so that writes and clients move only once.
-    let mut in_turn: Vec<_> = world.nodes.iter().rev().filter(|node| node.is_ready()).collect();
-    in_turn.sort_by_key(|node| world.is_active(node));
+    let mut in_turn: Vec<_> = state.nodes.iter().rev().filter(|node| node.is_ready()).collect();
+    in_turn.sort_by_key(|node| state.is_active(node));
     let serving = || in_turn.iter().copied();
     let mut next = None;
-    if steps.is_empty() && world.wanted().all(Node::is_available) {
-        next = serving().find_map(|node| replacement(world, node));
-    } else if steps.is_empty() && world.wanted().all(has_rolled) {
-        next = serving().filter(|node| node.is_inherited()).find_map(|node| replacement(world, node));
+    if steps.is_empty() && state.wanted().all(Node::is_available) {
+        next = serving().find_map(|node| replacement(state, node));
+    } else if steps.is_empty() && state.wanted().all(has_rolled) {
+        next = serving().filter(|node| node.is_inherited()).find_map(|node| replacement(state, node));
     }
     // This never waits for a node that is down or empty, which may need the restart to get well.
-    if next.is_none() && !world.nodes.iter().any(is_resuming) {
+    if next.is_none() && !state.nodes.iter().any(is_resuming) {
         // Each renewal changes the configuration of all the others, so those come first.
-        next = serving().find_map(|node| renewal(world, node)).or_else(|| serving().find_map(restart));
+        next = serving().find_map(|node| renewal(state, node)).or_else(|| serving().find_map(restart));
     }
     steps.extend(next);
-    Decision { steps, hold: hold(world) }
+    Decision { steps, blocker: blocker(state) }
 }
 
 /// Whether a takeover may go on past a node. If replication was broken, only agents on its peers can mend it.
@@ -46,28 +46,28 @@ pub fn has_rolled(node: &Node) -> bool {
     node.is_available() || (has_tried && node.database().is_some())
 }
 
-fn hold(world: &World) -> Option<Hold> {
+fn blocker(state: &ClusterState) -> Option<Blocker> {
     let is_behind = |node: &&Node| {
-        (node.is_outdated() && !is_stuck(world, node))
+        (node.is_outdated() && !is_stuck(state, node))
             || node.runs_old_config()
-            || certificate_fault(world, node).is_some()
+            || certificate_fault(state, node).is_some()
     };
-    let behind: Vec<_> = world.wanted().filter(is_behind).collect();
+    let behind: Vec<_> = state.wanted().filter(is_behind).collect();
     if behind.is_empty() {
-        let stuck: Vec<_> = world.wanted().filter(|node| is_stuck(world, node)).collect();
+        let stuck: Vec<_> = state.wanted().filter(|node| is_stuck(state, node)).collect();
         let message = format!(
             "A change is waiting: replacing {} would erase every account on it, since its volume goes with it. \
              Delete the pod to accept that",
             listed(stuck.iter().copied())
         );
-        return (!stuck.is_empty()).then(|| Hold::new(CHANGE_WAITING, message));
+        return (!stuck.is_empty()).then(|| Blocker::new(CHANGE_WAITING, message));
     }
-    let down: Vec<_> = world.wanted().filter(|node| !node.is_available()).collect();
+    let down: Vec<_> = state.wanted().filter(|node| !node.is_available()).collect();
     let mut message = format!("Bringing {} up to date", listed(behind.iter().copied()));
     if !down.is_empty() && behind.iter().any(|node| node.is_outdated() && node.is_ready()) {
         message = format!("{message}. No Ready pod is replaced until {} is available", listed(down));
     }
-    world.roll_blocker.clone().or(Some(Hold::new("RollingOut", message)))
+    state.roll_blocker.clone().or(Some(Blocker::new("RollingOut", message)))
 }
 
 /// Whether a node is out of the Service after a restart of our own making: for the moment, or
@@ -81,16 +81,16 @@ fn is_serving(node: &Node) -> bool {
     node.is_ready() || (is_resuming(node) && !node.says(|report| report.failing))
 }
 
-fn is_stuck(world: &World, node: &Node) -> bool {
-    node.is_outdated() && (node.is_ephemeral() || node.is_doomed()) && world.may_hold_data(node)
+fn is_stuck(state: &ClusterState, node: &Node) -> bool {
+    node.is_outdated() && (node.is_ephemeral() || node.is_doomed()) && state.may_hold_data(node)
 }
 
-fn replacement(world: &World, node: &Node) -> Option<Step> {
+fn replacement(state: &ClusterState, node: &Node) -> Option<Step> {
     // An agent that answers has a server worth keeping until a new pod can start.
     let has_server = node.is_ready() || node.database().is_some();
     let is_leaving =
         !node.wanted && (has_server || node.says(|report| report.running_config.is_some() && !report.failing));
-    let must_stay = is_stuck(world, node) || is_leaving || (has_server && world.roll_blocker.is_some());
+    let must_stay = is_stuck(state, node) || is_leaving || (has_server && state.roll_blocker.is_some());
     let note = format!("Replacing {}, which is outdated", node.name);
     (node.is_outdated() && !must_stay).then(|| Action::Replace { node: node.name.clone() }.because("PodReplaced", note))
 }
@@ -99,14 +99,14 @@ fn has_arrived(node: &Node) -> bool {
     node.says(|report| report.mounted_config.as_ref() == Some(&node.config))
 }
 
-fn renewal(world: &World, node: &Node) -> Option<Step> {
-    certificate_fault(world, node)
-        .filter(|_| has_arrived(node) && node.setback().is_none() && node.database().is_some())?;
+fn renewal(state: &ClusterState, node: &Node) -> Option<Step> {
+    certificate_fault(state, node)
+        .filter(|_| has_arrived(node) && node.last_failure().is_none() && node.database().is_some())?;
     let old = node.certificate.as_ref()?;
     let why =
         if old.host == node.host { format!("expires at {}", old.not_after) } else { format!("is for {}", old.host) };
     let order = Order::RenewCertificate { config: node.config.clone(), certificate: old.text.clone() };
-    let others = if world.external.is_empty() { "" } else { ". Other clusters will need the new one" };
+    let others = if state.external.is_empty() { "" } else { ". Other clusters will need the new one" };
     let note = format!("Renewing the replication certificate of {}, which {why}{others}", node.name);
     Some(Action::order(node, order).because("CertificateRenewed", note))
 }

@@ -7,13 +7,13 @@ use kaniward_api::{
 };
 use kaniward_client::roster::{Entry, Roster};
 
-use super::{Node, World, scale};
+use super::{ClusterState, Node, scale};
 
 /// Kanidm's certificates last four years. A month leaves time to pass a new one to other clusters.
 const RENEW_BEFORE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-pub fn build(world: &World) -> Roster {
-    let is_covered = scale::is_covered(world);
+pub fn build(state: &ClusterState) -> Roster {
+    let is_covered = scale::is_covered(state);
     let entry = |node: &Node| Entry {
         pod: node.name.clone(),
         https: address(&node.pod_host, HTTPS_PORT.into()),
@@ -24,10 +24,10 @@ pub fn build(world: &World) -> Roster {
         claim: node.claim.as_ref().map(|claim| claim.uid.clone()),
     };
     Roster {
-        nodes: world.nodes.iter().map(entry).collect(),
-        external: world.external.clone(),
-        epoch: world.pin.history.epoch.clone(),
-        backup: world.backup.clone(),
+        nodes: state.nodes.iter().map(entry).collect(),
+        external: state.external.clone(),
+        epoch: state.pin.history.epoch.clone(),
+        backup: state.backup.clone(),
     }
 }
 
@@ -37,10 +37,10 @@ pub fn text(roster: &Roster) -> String {
 }
 
 /// Why a node needs a new certificate.
-pub fn certificate_fault(world: &World, node: &Node) -> Option<ReplicaState> {
+pub fn certificate_fault(state: &ClusterState, node: &Node) -> Option<ReplicaState> {
     let certificate = node.certificate.as_ref()?;
     if certificate.host == node.host {
-        (certificate.not_after.duration_since(world.now) < RENEW_BEFORE).then_some(ReplicaState::CertificateExpiring)
+        (certificate.not_after.duration_since(state.now) < RENEW_BEFORE).then_some(ReplicaState::CertificateExpiring)
     } else {
         Some(ReplicaState::CertificateHostInvalid)
     }

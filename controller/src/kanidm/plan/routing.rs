@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use kaniward_api::kanidm::Role;
 
-use super::{Action, Node, Step, World};
+use super::{Action, ClusterState, Node, Step};
 
 /// The pods that the Service selects.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,35 +20,35 @@ pub enum Endpoints {
 }
 
 /// What the Service should select before any step is taken. Only a step moves it from one active server to another.
-pub fn endpoints(world: &World) -> Endpoints {
+pub fn endpoints(state: &ClusterState) -> Endpoints {
     // Kaniop's servers find each other through this Service.
-    if world.pin.history.takeover.as_ref().is_some_and(crate::kanidm::takeover::Takeover::keeps_old_names) {
+    if state.pin.history.takeover.as_ref().is_some_and(crate::kanidm::takeover::Takeover::keeps_old_names) {
         return Endpoints::All;
     }
-    let best = || best(world, &[]);
-    if world.has_active_routing {
-        let active = world.active.clone().or_else(|| best().map(|node| node.name.clone()));
+    let best = || best(state, &[]);
+    if state.has_active_routing {
+        let active = state.active.clone().or_else(|| best().map(|node| node.name.clone()));
         return active.map_or(Endpoints::All, Endpoints::Pod);
     }
-    if world.nodes.iter().all(|node| world.is_writable(node)) {
+    if state.nodes.iter().all(|node| state.is_writable(node)) {
         return Endpoints::All;
     }
     // A pod keeps the labels that it was made with, and none is patched or replaced for this.
     let is_labelled = |node: &Node| node.pod.as_ref().is_none_or(|pod| pod.labelled_writable != node.is_read_only());
     match best() {
-        Some(node) if !world.nodes.iter().all(is_labelled) => Endpoints::Group(node.group.clone()),
+        Some(node) if !state.nodes.iter().all(is_labelled) => Endpoints::Group(node.group.clone()),
         _ => Endpoints::Writable,
     }
 }
 
 /// The move to another active server, if one is strictly better. `steps` are those that are about to be taken.
-pub fn decide(world: &World, steps: &[Step]) -> Option<Step> {
-    let active = world.active.as_ref().filter(|_| world.has_active_routing)?;
-    let best = best(world, steps)?;
-    let current = candidates(world).find(|node| node.name == *active);
-    let why = match current.map(|node| Fitness::of(world, node, steps)) {
+pub fn decide(state: &ClusterState, steps: &[Step]) -> Option<Step> {
+    let active = state.active.as_ref().filter(|_| state.has_active_routing)?;
+    let best = best(state, steps)?;
+    let current = candidates(state).find(|node| node.name == *active);
+    let why = match current.map(|node| Fitness::of(state, node, steps)) {
         None => "is gone or takes no writes",
-        Some(fitness) if fitness >= Fitness::of(world, best, steps) => return None,
+        Some(fitness) if fitness >= Fitness::of(state, best, steps) => return None,
         Some(Fitness { is_ready: false, .. }) => "is not Ready",
         Some(Fitness { is_staying: false, .. }) => "is about to stop",
         Some(Fitness { has_pages: false, .. }) => "has no login pages",
@@ -62,19 +62,19 @@ pub fn decide(world: &World, steps: &[Step]) -> Option<Step> {
 pub const ACTIVATED: &str = "ServerActivated";
 
 /// The servers that could take over from the active one, the best first.
-pub fn standbys(world: &World) -> Vec<String> {
-    let mut nodes: Vec<_> = candidates(world).collect();
-    nodes.sort_by_key(|node| Reverse(Fitness::of(world, node, &[])));
+pub fn standbys(state: &ClusterState) -> Vec<String> {
+    let mut nodes: Vec<_> = candidates(state).collect();
+    nodes.sort_by_key(|node| Reverse(Fitness::of(state, node, &[])));
     nodes.into_iter().map(|node| node.name.clone()).collect()
 }
 
-fn candidates(world: &World) -> impl Iterator<Item = &Node> {
-    world.nodes.iter().filter(|node| world.is_writable(node))
+fn candidates(state: &ClusterState) -> impl Iterator<Item = &Node> {
+    state.nodes.iter().filter(|node| state.is_writable(node))
 }
 
 /// Of equals, the preferred writer.
-fn best<'a>(world: &'a World, steps: &[Step]) -> Option<&'a Node> {
-    candidates(world).min_by_key(|node| Reverse(Fitness::of(world, node, steps)))
+fn best<'a>(state: &'a ClusterState, steps: &[Step]) -> Option<&'a Node> {
+    candidates(state).min_by_key(|node| Reverse(Fitness::of(state, node, steps)))
 }
 
 /// How good a server is for clients. Each field outweighs those after it.
@@ -88,9 +88,9 @@ struct Fitness {
 }
 
 impl Fitness {
-    fn of(world: &World, node: &Node, steps: &[Step]) -> Self {
+    fn of(state: &ClusterState, node: &Node, steps: &[Step]) -> Self {
         // A pod on a lost machine stays Ready for a while. One missed report is no reason to leave it, though.
-        let may_be_alive = node.report.is_ok() || world.is_active(node);
+        let may_be_alive = node.report.is_ok() || state.is_active(node);
         if !node.is_ready() || !may_be_alive {
             return Self::default();
         }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::backup::LATEST;
 
-use super::Hold;
+use super::Blocker;
 
 /// After this, a snapshot that is neither ready nor failed no longer holds the next one up.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
@@ -55,8 +55,8 @@ impl Policy<'_> {
 }
 
 /// The snapshot that `source` stands for. With none yet for `$(latest)`, a cluster starts empty.
-pub fn resolve<'a>(source: &str, all: &'a [Snapshot], pin: Option<&String>) -> Result<Option<&'a Snapshot>, Hold> {
-    let wait = |why: String| Err(Hold::new("WaitingForSnapshot", format!("No server starts, since {why}")));
+pub fn resolve<'a>(source: &str, all: &'a [Snapshot], pin: Option<&String>) -> Result<Option<&'a Snapshot>, Blocker> {
+    let wait = |why: String| Err(Blocker::new("WaitingForSnapshot", format!("No server starts, since {why}")));
     let is_meant = |snapshot: &&Snapshot| match source {
         LATEST => snapshot.domain.is_some() && (pin.is_none() || snapshot.domain.as_ref() == pin),
         name => snapshot.name == name,

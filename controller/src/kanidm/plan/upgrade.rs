@@ -4,26 +4,26 @@
 
 use kaniward_api::{KanidmSpec, rules::check_version, version::Minor};
 
-use super::{Hold, World, listed};
+use super::{Blocker, ClusterState, listed};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Gate<'a> {
     Open,
     /// It opens if Kanidm's own check passes on this node.
     Ask(&'a str),
-    Closed(Hold),
+    Closed(Blocker),
 }
 
 pub const REFUSED: &str = "VersionIncompatible";
 pub const CHECK_FAILED: &str = "UpgradeCheckFailed";
 
 /// `deployed` holds the image of each StatefulSet.
-pub fn gate<'a>(world: &'a World, spec: &KanidmSpec, deployed: &[&str]) -> Gate<'a> {
-    let Some(running) = world.pin.history.minor().filter(|_| spec.disable_upgrade_checks != Some(true)) else {
+pub fn gate<'a>(state: &'a ClusterState, spec: &KanidmSpec, deployed: &[&str]) -> Gate<'a> {
+    let Some(running) = state.pin.history.minor().filter(|_| spec.disable_upgrade_checks != Some(true)) else {
         return Gate::Open;
     };
     if let Some(finding) = check_version(Some(running), spec).filter(kaniward_api::Finding::is_error) {
-        return Gate::Closed(Hold::new(REFUSED, finding.to_string()));
+        return Gate::Closed(Blocker::new(REFUSED, finding.to_string()));
     }
     let Some(wanted) = Minor::of_image(spec.image()).filter(|wanted| *wanted > running) else {
         return Gate::Open;
@@ -34,9 +34,9 @@ pub fn gate<'a>(world: &'a World, spec: &KanidmSpec, deployed: &[&str]) -> Gate<
     }
     // Different minors do not replicate, so every node must have caught up or left beforehand.
     let is_set =
-        |node: &&super::Node| node.wanted && node.is_ready() && world.is_trusted(node) && node.minor() == Some(running);
-    let awaited: Vec<_> = world.nodes.iter().filter(|node| !is_set(node)).collect();
-    if let Some(writer) = world.writer().filter(|_| awaited.is_empty()) {
+        |node: &&super::Node| node.wanted && node.is_ready() && state.is_trusted(node) && node.minor() == Some(running);
+    let awaited: Vec<_> = state.nodes.iter().filter(|node| !is_set(node)).collect();
+    if let Some(writer) = state.writer().filter(|_| awaited.is_empty()) {
         return Gate::Ask(&writer.name);
     }
     let what = if awaited.is_empty() { "a server".to_owned() } else { listed(awaited) };
@@ -44,14 +44,14 @@ pub fn gate<'a>(world: &'a World, spec: &KanidmSpec, deployed: &[&str]) -> Gate<
         "The upgrade to {wanted} waits for {what} to be Ready on {running}, or gone. \
          disableUpgradeChecks overrides that"
     );
-    Gate::Closed(Hold::new("UpgradeWaiting", message))
+    Gate::Closed(Blocker::new("UpgradeWaiting", message))
 }
 
 /// What follows from Kanidm's own check.
-pub fn judge(objections: &[String]) -> Option<Hold> {
+pub fn judge(objections: &[String]) -> Option<Blocker> {
     let message = format!(
         "Kanidm's upgrade check objects: {}. Correct those entries, or set disableUpgradeChecks",
         objections.join("; ")
     );
-    (!objections.is_empty()).then(|| Hold::new(CHECK_FAILED, message))
+    (!objections.is_empty()).then(|| Blocker::new(CHECK_FAILED, message))
 }

@@ -7,7 +7,7 @@ use kaniward_api::{
 use serde_json::{Value, json};
 
 use super::{containers, pod::pod_spec, without_nulls};
-use crate::Settings;
+use crate::runtime::Settings;
 
 /// Where a volume is mounted, and its source.
 pub struct Mount(pub &'static str, pub Value);

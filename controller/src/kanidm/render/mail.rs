@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Child, without_nulls};
-use crate::Error;
+use crate::runtime::Error;
 
 pub const MAIL_SENDER_FILE: &str = "mail-sender.toml";
 const CLIENT_FILE: &str = "client.toml";

@@ -25,7 +25,7 @@ pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
 pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH};
 
 use super::plan::routing::Endpoints;
-use crate::Settings;
+use crate::runtime::Settings;
 
 /// One object to apply. Its `apiVersion` is left to whoever knows what the cluster serves.
 #[derive(Clone, Debug)]

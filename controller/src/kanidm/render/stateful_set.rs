@@ -5,7 +5,7 @@ use kaniward_certs::digest;
 use serde_json::{Value, json};
 
 use super::{Child, pod::pod_spec, without_nulls};
-use crate::Settings;
+use crate::runtime::Settings;
 
 /// On the pod template: a digest of everything that is worth replacing a pod for.
 pub const POD_HASH: &str = "kanidm.kaniop.rs/pod-hash";

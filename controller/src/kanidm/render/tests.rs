@@ -115,7 +115,7 @@ fn no_text_breaks_out_of_its_toml_value() {
             .map(|table| table.keys().cloned().collect::<Vec<_>>())
     };
     let harmless = keys(&files("a"));
-    for text in crate::hostile::texts() {
+    for text in crate::testing::hostile::texts() {
         let files @ [server, sender] = &files(&text);
         assert_eq!(keys(files), harmless, "{text:?}");
         let values = [&server["domain"], &server["origin"], &sender["mail_from_address"], &sender["mail_password"]];

@@ -4,20 +4,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{Finding, Kanidm, annotations::REINITIALIZE, kanidm::Snapshots};
 
 use super::{Assessment, DIRECTORY_SYNCED, PROGRESSING, READY, REPLICA_FAILURE, TLS_SECRET_READY, why_unready};
-use crate::conditions::Conditions;
-use crate::kanidm::{
-    mail,
-    observe::Observed,
-    passwords,
-    plan::{Hold, Node, World, domain, references, rollout::CHANGE_WAITING},
-    spec, takeover, tokens,
+use crate::{
+    kanidm::{
+        mail,
+        observe::Observed,
+        passwords,
+        plan::{Blocker, ClusterState, Node, domain, references, rollout::CHANGE_WAITING},
+        spec, takeover, tokens,
+    },
+    runtime::conditions::Conditions,
 };
 
 /// All that the conditions are drawn from.
 pub struct Evidence<'a> {
     pub kanidm: &'a Kanidm,
     pub observed: &'a Observed,
-    pub world: &'a World,
+    pub state: &'a ClusterState,
     pub found: &'a Assessment,
 }
 
@@ -31,69 +33,71 @@ impl Evidence<'_> {
         all.list
     }
 
-    fn unready(&self) -> Option<Hold> {
-        let unready = self.world.wanted().filter(|node| !node.is_available());
-        Hold::joined("ReplicasNotReady", unready.map(|node| format!("{}: {}", node.name, why_unready(node))))
+    fn unready(&self) -> Option<Blocker> {
+        let unready = self.state.wanted().filter(|node| !node.is_available());
+        Blocker::joined("ReplicasNotReady", unready.map(|node| format!("{}: {}", node.name, why_unready(node))))
     }
 
-    fn rejected(&self) -> Option<Hold> {
-        Hold::joined("ChildRejected", &self.found.children.failures)
+    fn rejected(&self) -> Option<Blocker> {
+        Blocker::joined("ChildRejected", &self.found.children.failures)
     }
 
     /// Why the Kanidm is not Ready.
-    fn first_cause(&self) -> Option<Hold> {
+    fn first_cause(&self) -> Option<Blocker> {
         // These wait for a person, or were asked for, and the servers may be perfectly usable.
         const TOLERATED: [&str; 4] = [spec::PAUSED, CHANGE_WAITING, passwords::NEEDED, tokens::NO_TOKEN];
         let found = self.found;
         let plan = &self.found.plan;
-        let is_paused = found.freeze.as_ref().is_some_and(|hold| hold.reason == spec::PAUSED);
+        let is_paused = found.freeze.as_ref().is_some_and(|blocker| blocker.reason == spec::PAUSED);
         let mut causes = vec![
             found.freeze.clone(),
             self.rejected(),
             self.observed.tokens.name_taken.clone(),
             found.seed.clone(),
-            self.world.wanted().next().is_none().then(|| Hold::new("ScaledToZero", "The spec asks for no server")),
+            self.state.wanted().next().is_none().then(|| Blocker::new("ScaledToZero", "The spec asks for no server")),
             self.observed.tls.fault.clone(),
-            Hold::joined("StepFailed", &found.failures),
+            Blocker::joined("StepFailed", &found.failures),
             // Waiting for a node says less than why that node is silent.
-            plan.domain.clone().filter(|hold| hold.reason != domain::WAITING || self.world.silent().is_empty()),
+            plan.domain.clone().filter(|blocker| blocker.reason != domain::WAITING || self.state.silent().is_empty()),
             plan.refresh.clone(),
             self.unready(),
             plan.domain.clone(),
         ];
         if !is_paused {
             causes.extend(
-                [&plan.rollout, &found.upgrade.hold, &plan.scale, &found.passwords, &found.tokens].map(Clone::clone),
+                [&plan.rollout, &found.upgrade.blocker, &plan.scale, &found.passwords, &found.tokens].map(Clone::clone),
             );
             // A pod that must not be replaced keeps the takeover waiting for a person.
-            let is_stuck = plan.rollout.as_ref().is_some_and(|hold| hold.reason == CHANGE_WAITING);
-            causes.push(takeover::standing(self.kanidm, self.world).and_then(Result::err).filter(|_| !is_stuck));
+            let is_stuck = plan.rollout.as_ref().is_some_and(|blocker| blocker.reason == CHANGE_WAITING);
+            causes.push(takeover::standing(self.kanidm, self.state).and_then(Result::err).filter(|_| !is_stuck));
         }
-        causes.into_iter().flatten().find(|hold| !TOLERATED.contains(&hold.reason))
+        causes.into_iter().flatten().find(|blocker| !TOLERATED.contains(&blocker.reason))
     }
 
     fn servers(&self, all: &mut Conditions<'_>) {
         let found = self.found;
         let plan = &self.found.plan;
-        let none_ready = (!self.world.nodes.iter().any(Node::is_available))
-            .then(|| Hold::new("NoReplicaReady", "No server is available"));
+        let none_ready = (!self.state.nodes.iter().any(Node::is_available))
+            .then(|| Blocker::new("NoReplicaReady", "No server is available"));
         all.good("Available", none_ready.as_ref(), "ReplicaReady", "At least one server is available");
         let no_secret = self
             .observed
             .admin
             .0
             .is_none()
-            .then(|| Hold::new("AdminSecretMissing", "The admin Secret does not exist yet"));
+            .then(|| Blocker::new("AdminSecretMissing", "The admin Secret does not exist yet"));
         all.good("Initialized", no_secret.as_ref(), "AdminSecretExists", "The admin Secret exists");
         if let Some(freeze) = &found.freeze {
             all.set(PROGRESSING, "False", freeze.reason, &freeze.message);
         } else {
             let unready = self.unready();
-            let moving =
-                [&plan.rollout, &found.upgrade.hold, &plan.refresh, &unready, &plan.scale].into_iter().flatten().next();
+            let moving = [&plan.rollout, &found.upgrade.blocker, &plan.refresh, &unready, &plan.scale]
+                .into_iter()
+                .flatten()
+                .next();
             all.bad(PROGRESSING, moving, "NotProgressing", "Every server matches the spec");
         }
-        let refused = Hold::joined("FailedCreate", self.observed.refusals.values());
+        let refused = Blocker::joined("FailedCreate", self.observed.refusals.values());
         all.bad(REPLICA_FAILURE, refused.as_ref(), "NoReplicaFailure", "No pod was refused");
     }
 
@@ -101,8 +105,8 @@ impl Evidence<'_> {
         let found = self.found;
         let spec = &self.kanidm.spec;
         let freeze = self.found.freeze.as_ref();
-        let warnings = Hold::joined("Warnings", found.findings.iter().map(Finding::to_string));
-        let warnings = warnings.unwrap_or_else(|| Hold::new("Valid", "No rule objects"));
+        let warnings = Blocker::joined("Warnings", found.findings.iter().map(Finding::to_string));
+        let warnings = warnings.unwrap_or_else(|| Blocker::new("Valid", "No rule objects"));
         all.good("SpecValid", spec::invalid(&found.findings).as_ref(), warnings.reason, &warnings.message);
 
         all.good("ChildrenApplied", self.rejected().as_ref().or(freeze), "Applied", "The API server took every child");
@@ -123,14 +127,14 @@ impl Evidence<'_> {
         if spec.domain_appearance.is_some() {
             all.good(
                 "AppearanceApplied",
-                found.appearance.hold.as_ref(),
+                found.appearance.blocker.as_ref(),
                 "Applied",
                 "Kanidm has the name and the logo",
             );
         }
         if spec.mail_sender.is_some() {
-            let stopped =
-                (!mail::is_running(self.observed)).then(|| Hold::new("MailSenderStarting", "Its pod is not available"));
+            let stopped = (!mail::is_running(self.observed))
+                .then(|| Blocker::new("MailSenderStarting", "Its pod is not available"));
             all.good(
                 "MailSenderReady",
                 found.mail.as_ref().or(stopped.as_ref()),
@@ -146,7 +150,7 @@ impl Evidence<'_> {
                 .map(|kind| format!("The cluster has no CRD for {kind}, so it is not created"));
             all.good(
                 "GatewayApiAvailable",
-                Hold::joined("CrdMissing", missing).as_ref().or(freeze),
+                Blocker::joined("CrdMissing", missing).as_ref().or(freeze),
                 "Served",
                 "The Gateway API is installed",
             );
@@ -159,12 +163,17 @@ impl Evidence<'_> {
         if spec.backup.is_some() {
             let failure =
                 |node: &Node| Some(format!("{}: {}", node.name, node.report.as_ref().ok()?.backup_failure.as_ref()?));
-            let none = self.world.backup_source().is_none().then(passwords::untested);
-            let failed = Hold::joined("BackupFailed", self.world.serving().filter_map(failure));
+            let none = self.state.backup_source().is_none().then(passwords::untested);
+            let failed = Blocker::joined("BackupFailed", self.state.serving().filter_map(failure));
             all.good("BackupsWorking", failed.or(none).as_ref(), "Scheduled", "The last scheduled backup did not fail");
         }
-        if let Some(check) = references::last_check(self.world) {
-            all.good("ReferencesIntact", references::hold(check).as_ref(), "Intact", "No entry names one that is gone");
+        if let Some(check) = references::last_check(self.state) {
+            all.good(
+                "ReferencesIntact",
+                references::blocker(check).as_ref(),
+                "Intact",
+                "No entry names one that is gone",
+            );
         }
         if spec.snapshots.as_ref().is_some_and(Snapshots::is_enabled) {
             all.good(
@@ -178,7 +187,7 @@ impl Evidence<'_> {
 
     fn domain(&self, all: &mut Conditions<'_>) {
         let found = self.found;
-        let pin = &self.world.pin;
+        let pin = &self.state.pin;
         all.good("DomainPinned", found.plan.domain.as_ref(), "Pinned", "The domain is pinned");
         all.good(
             "AdminPasswordsValid",
@@ -189,22 +198,22 @@ impl Evidence<'_> {
         let no_token = self.observed.tokens.name_taken.as_ref().or(found.tokens.as_ref());
         all.good("Managed", no_token, "ApiTokenValid", "Kaniward has an API token");
         all.good(DIRECTORY_SYNCED, found.directory.as_ref(), "Synced", "Identities are compared with their entries");
-        if let Some(standing) = takeover::standing(self.kanidm, self.world) {
+        if let Some(standing) = takeover::standing(self.kanidm, self.state) {
             all.good("TakenOver", standing.as_ref().err(), "TakenOver", standing.as_deref().unwrap_or_default());
         }
         if !self.kanidm.spec.external_nodes().is_empty() {
             let faults = || self.observed.peer_certificates.iter().filter_map(|found| found.as_ref().err());
-            let required = Hold::joined("PeerCertificateMissing", faults().filter(|fault| fault.is_error()));
-            let optional = Hold::joined("OptionalMissing", faults())
-                .unwrap_or_else(|| Hold::new("Found", "Every peer has a certificate"));
+            let required = Blocker::joined("PeerCertificateMissing", faults().filter(|fault| fault.is_error()));
+            let optional = Blocker::joined("OptionalMissing", faults())
+                .unwrap_or_else(|| Blocker::new("Found", "Every peer has a certificate"));
             all.good("PeerCertificatesReady", required.as_ref(), optional.reason, &optional.message);
         }
-        if let Some((upstream, uuid)) = self.world.upstream.as_ref().zip(pin.uuid.as_ref()) {
+        if let Some((upstream, uuid)) = self.state.upstream.as_ref().zip(pin.uuid.as_ref()) {
             let message = format!(
                 "This cluster had domain {uuid} before it was told to join {upstream}. Unless that is the peer's too, \
                  nothing replicates. To give it up, annotate with {REINITIALIZE}: {uuid}"
             );
-            let own = (!pin.history.joined).then(|| Hold::new("HoldsOwnDomain", message));
+            let own = (!pin.history.joined).then(|| Blocker::new("HoldsOwnDomain", message));
             all.good("Joined", own.as_ref(), "Joined", "The domain was taken from another cluster");
         }
     }

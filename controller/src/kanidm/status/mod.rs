@@ -21,17 +21,17 @@ use super::{
     observe::Observed,
     passwords,
     plan::{
-        Hold, Node, Plan, World, domain, restore::RESTORING, rollout::CHANGE_WAITING, roster::certificate_fault,
-        upgrade,
+        Blocker, ClusterState, Node, Plan, domain, restore::RESTORING, rollout::CHANGE_WAITING,
+        roster::certificate_fault, upgrade,
     },
     resource, spec, takeover,
     upgrade::Clearance,
 };
-use crate::{
+use crate::runtime::{
     Error,
     conditions::{Conditions, UNTESTED},
     images::DOWNLOADING,
-    kube_api::Kube,
+    kube::Kube,
 };
 use conditions::Evidence;
 
@@ -45,33 +45,36 @@ const REPLICA_FAILURE: &str = "ReplicaFailure";
 #[derive(Default)]
 pub struct Assessment {
     pub findings: Findings,
-    pub freeze: Option<Hold>,
+    pub freeze: Option<Blocker>,
     pub upgrade: Clearance,
     pub children: children::Outcome,
     pub plan: Plan,
-    pub passwords: Option<Hold>,
-    pub tokens: Option<Hold>,
-    pub storage: Option<Hold>,
+    pub passwords: Option<Blocker>,
+    pub tokens: Option<Blocker>,
+    pub storage: Option<Blocker>,
     /// Why no server may start.
-    pub seed: Option<Hold>,
-    pub snapshots: Option<Hold>,
+    pub seed: Option<Blocker>,
+    pub snapshots: Option<Blocker>,
     pub appearance: Appearance,
-    pub mail: Option<Hold>,
+    pub mail: Option<Blocker>,
     /// Why drift in the directory goes uncorrected.
-    pub directory: Option<Hold>,
+    pub directory: Option<Blocker>,
     /// Steps that were tried in vain.
     pub failures: Vec<String>,
     pub acted: bool,
 }
 
 impl Assessment {
-    pub fn new(freeze: Option<Hold>, findings: Findings, stored: &KanidmStatus) -> Self {
+    pub fn new(freeze: Option<Blocker>, findings: Findings, stored: &KanidmStatus) -> Self {
         Self {
             findings,
             freeze,
             passwords: Some(passwords::untested()),
             tokens: Some(passwords::untested()),
-            appearance: Appearance { hold: Some(passwords::untested()), image: stored.domain_appearance_image.clone() },
+            appearance: Appearance {
+                blocker: Some(passwords::untested()),
+                image: stored.domain_appearance_image.clone(),
+            },
             mail: Some(passwords::untested()),
             ..Self::default()
         }
@@ -81,43 +84,43 @@ impl Assessment {
 pub fn build(
     kanidm: &Kanidm,
     observed: &Observed,
-    world: &World,
+    state: &ClusterState,
     found: &Assessment,
     stored: &KanidmStatus,
     now: Timestamp,
 ) -> KanidmStatus {
-    let wanted = world.wanted().count();
-    let available = world.wanted().filter(|node| node.is_available()).count();
+    let wanted = state.wanted().count();
+    let available = state.wanted().filter(|node| node.is_available()).count();
     let is_updated = |node: &&Node| node.pod.is_some() && !node.is_outdated() && !node.runs_old_config();
     let first_group = kanidm.spec.replica_groups.first().map(|group| &group.name);
     let is_in_first = |node: &&Node| node.pod.is_some() && Some(&node.group) == first_group;
     KanidmStatus {
         observed_generation: kanidm.metadata.generation,
         replicas: observed.pods.len(),
-        first_group_replicas: world.nodes.iter().chain(&world.idle).filter(is_in_first).count(),
+        first_group_replicas: state.nodes.iter().chain(&state.idle).filter(is_in_first).count(),
         available_replicas: available,
         unavailable_replicas: wanted - available,
-        updated_replicas: world.wanted().filter(is_updated).count(),
+        updated_replicas: state.wanted().filter(is_updated).count(),
         replica_column: format!("{available}/{wanted}"),
         secret_name: observed.admin.0.as_ref().map(ResourceExt::name_any),
         domain_uuid: observed.pin.pin.uuid.clone(),
-        conditions: Evidence { kanidm, observed, world, found }.conditions(Conditions::new(
+        conditions: Evidence { kanidm, observed, state, found }.conditions(Conditions::new(
             &stored.conditions,
             &kanidm.metadata,
             now,
         )),
-        replica_statuses: world.nodes.iter().map(|node| replica(kanidm, world, node, stored, now)).collect(),
+        replica_statuses: state.nodes.iter().map(|node| replica(kanidm, state, node, stored, now)).collect(),
         version: version(observed, &found.upgrade),
-        last_backup_time: last_backup(world, stored),
+        last_backup_time: last_backup(state, stored),
         tls_certificate_expiry: observed.tls.leaf.as_ref().map(|leaf| Time(leaf.not_after)),
         tls_certificate_hosts: observed.tls.leaf.as_ref().map(|leaf| leaf.hosts.clone()),
-        active_server: world.active.clone(),
+        active_server: state.active.clone(),
         domain_appearance_image: found.appearance.image.clone(),
         mail_sender: mail::status(kanidm, observed),
     }
 }
 
-fn replica(kanidm: &Kanidm, world: &World, node: &Node, stored: &KanidmStatus, now: Timestamp) -> ReplicaStatus {
+fn replica(kanidm: &Kanidm, state: &ClusterState, node: &Node, stored: &KanidmStatus, now: Timestamp) -> ReplicaStatus {
     // The first estimate stands, or each pass would write another.
     let earlier = stored.replica_statuses.iter().find(|old| old.pod_name == node.name);
     let lagging = node.report.as_ref().ok().filter(|report| report.in_sync == Some(false));
@@ -125,14 +128,14 @@ fn replica(kanidm: &Kanidm, world: &World, node: &Node, stored: &KanidmStatus, n
         let estimate = Timestamp::from_second(now.as_second().saturating_sub_unsigned(report.lag_seconds));
         earlier.and_then(|old| old.lagging_since.clone()).or(estimate.ok().map(Time))
     });
-    let state = if node.is_ready() { ReplicaState::Ready } else { ReplicaState::Pending };
+    let readiness = if node.is_ready() { ReplicaState::Ready } else { ReplicaState::Pending };
     ReplicaStatus {
         pod_name: node.name.clone(),
         statefulset_name: kanidm.names().stateful_set(&node.group),
-        state: certificate_fault(world, node).unwrap_or(state),
+        state: certificate_fault(state, node).unwrap_or(readiness),
         message: (!node.is_ready()).then(|| why_unready(node)),
         role: node.role,
-        member: node.database().map(|_| world.is_member(node)),
+        member: node.database().map(|_| state.is_member(node)),
         in_sync: node.report.as_ref().ok().and_then(|report| report.in_sync),
         certificate_expiry: node.known_certificate().map(|certificate| Time(certificate.not_after)),
         version: node.report.as_ref().ok().and_then(|report| report.version.clone()),
@@ -141,15 +144,15 @@ fn replica(kanidm: &Kanidm, world: &World, node: &Node, stored: &KanidmStatus, n
 }
 
 /// What was last known stands while no server can say. A status has whole seconds.
-fn last_backup(world: &World, stored: &KanidmStatus) -> Option<Time> {
-    let newest = world.serving().filter_map(|node| node.report.as_ref().ok()?.last_backup).max();
+fn last_backup(state: &ClusterState, stored: &KanidmStatus) -> Option<Time> {
+    let newest = state.serving().filter_map(|node| node.report.as_ref().ok()?.last_backup).max();
     let newest = newest.and_then(|time| Timestamp::from_second(time.as_second()).ok());
-    newest.map(Time).or_else(|| stored.last_backup_time.clone().filter(|_| stored.domain_uuid == world.pin.uuid))
+    newest.map(Time).or_else(|| stored.last_backup_time.clone().filter(|_| stored.domain_uuid == state.pin.uuid))
 }
 
 fn version(observed: &Observed, clearance: &Clearance) -> Option<VersionStatus> {
     let history = &observed.pin.pin.history;
-    let is_refused = clearance.hold.as_ref().is_some_and(|hold| hold.reason == upgrade::REFUSED);
+    let is_refused = clearance.blocker.as_ref().is_some_and(|blocker| blocker.reason == upgrade::REFUSED);
     Some(VersionStatus {
         image_tag: image_tag(history.image.as_ref()?).to_owned(),
         server: history.version.clone()?,

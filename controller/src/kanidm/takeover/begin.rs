@@ -18,7 +18,6 @@ use kube::{Resource, ResourceExt};
 
 use super::{TAKING_OVER, Takeover, bridge, contact, in_force, is_inherited};
 use crate::{
-    conditions::Hold,
     kanidm::{
         Pass,
         agents::Contact,
@@ -27,11 +26,11 @@ use crate::{
         passwords::Sessions,
         pods, render, survey,
     },
-    setback::Setback,
+    runtime::{conditions::Blocker, failure::Failure},
 };
 
-fn blocked(why: impl std::fmt::Display) -> Setback {
-    Hold::new("TakeoverBlocked", format!("Kaniop deployed this, and nothing is changed yet: {why}")).into()
+fn blocked(why: impl std::fmt::Display) -> Failure {
+    Blocker::new("TakeoverBlocked", format!("Kaniop deployed this, and nothing is changed yet: {why}")).into()
 }
 
 pub async fn begin(
@@ -39,7 +38,7 @@ pub async fn begin(
     observed: &mut Observed,
     sessions: &mut Sessions,
     now: Timestamp,
-) -> Result<(), Setback> {
+) -> Result<(), Failure> {
     let spec = &pass.kanidm.spec;
     let mut pin = observed.pin.pin.clone();
     let counts = counts(spec, &observed.children.stateful_sets()?).map_err(blocked)?;
@@ -80,10 +79,10 @@ pub async fn begin(
     pin.history.takeover = Some(Takeover { at: now, image, held, rolling: Some(counts), renames });
     Box::pin(try_out(pass, &in_force(pass.kanidm, pin.history.takeover.as_ref()))).await?;
     if let Some(source) = source {
-        let world = survey::world(pass, observed, now)?;
-        let made = observed.tokens.maintain(pass, &world, source.server()?, sessions).await;
+        let state = survey::state(pass, observed, now)?;
+        let made = observed.tokens.maintain(pass, &state, source.server()?, sessions).await;
         made.map_err(|error| blocked(format!("cannot make an API token: {error}")))?
-            .map_err(|hold| blocked(hold.message))?;
+            .map_err(|blocker| blocked(blocker.message))?;
     }
     observed.admin.inherit(pass).await?;
     observed.pin.write(pass, pin).await?;
@@ -92,7 +91,7 @@ pub async fn begin(
 }
 
 /// Shows that a new pod can get both its images, before the only server makes way for one.
-async fn try_out(pass: &Pass<'_>, kanidm: &Kanidm) -> Result<(), Setback> {
+async fn try_out(pass: &Pass<'_>, kanidm: &Kanidm) -> Result<(), Failure> {
     let mut spec = render::job_spec(kanidm, pass.settings, &["--version"], vec![]);
     spec["ttlSecondsAfterFinished"] = 60.into();
     spec["activeDeadlineSeconds"] = 600.into();
@@ -105,7 +104,7 @@ async fn try_out(pass: &Pass<'_>, kanidm: &Kanidm) -> Result<(), Setback> {
         State::Succeeded(_) => Ok(()),
         State::Running(cause) | State::Failed(cause) => {
             let message = format!("Nothing is changed until a pod has started with the new images. {cause}");
-            Err(Hold::new(TAKING_OVER, message).into())
+            Err(Blocker::new(TAKING_OVER, message).into())
         }
     }
 }
@@ -143,7 +142,7 @@ async fn read_domain(
     counts: &BTreeMap<String, i32>,
     sessions: &mut Sessions,
     now: Timestamp,
-) -> Result<(Contact, Database), Setback> {
+) -> Result<(Contact, Database), Failure> {
     let way_out = way_out(&pass.kanidm.spec, &observed.children.stateful_sets()?);
     let fault = |name: &str, why: &str| blocked(format!("{name}: {why}. {way_out}"));
     let mut groups: Vec<_> = pass.kanidm.spec.replica_groups.iter().collect();

@@ -10,9 +10,8 @@ use serde_json::json;
 
 use super::is_inherited;
 use crate::{
-    Error,
     kanidm::{Pass, children::Ownership, observe::Observed, pods},
-    kube_api::call,
+    runtime::{Error, kube::call},
 };
 
 const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";

@@ -34,10 +34,10 @@ use super::{
     Pass,
     agents::Contact,
     observe::Observed,
-    plan::{Hold, Node, World, listed, rollout},
+    plan::{Blocker, ClusterState, Node, listed, rollout},
     render::{CLAIM_TEMPLATE_HASH, POD_HASH},
 };
-use crate::Error;
+use crate::runtime::Error;
 
 /// The reason of the hold that lasts while Kaniop's pods are being replaced.
 pub const TAKING_OVER: &str = "TakingOver";
@@ -126,12 +126,12 @@ pub async fn contact(
 }
 
 /// Keeps the old names resolving, and ends the roll once it is through. Returns whether it did that.
-pub async fn proceed(pass: &Pass<'_>, observed: &mut Observed, world: &World) -> Result<bool, Error> {
+pub async fn proceed(pass: &Pass<'_>, observed: &mut Observed, state: &ClusterState) -> Result<bool, Error> {
     let mut pin = observed.pin.pin.clone();
     let Some(takeover) = pin.history.takeover.as_mut().filter(|takeover| takeover.rolling.is_some()) else {
         return Ok(false);
     };
-    if awaited(world).next().is_some() || observed.children.stateful_sets()?.iter().any(is_kaniops) {
+    if awaited(state).next().is_some() || observed.children.stateful_sets()?.iter().any(is_kaniops) {
         return bridge::maintain(pass, observed).await.map(|()| false);
     }
     bridge::remove(pass, observed).await?;
@@ -141,26 +141,26 @@ pub async fn proceed(pass: &Pass<'_>, observed: &mut Observed, world: &World) ->
     Ok(true)
 }
 
-fn awaited(world: &World) -> impl Iterator<Item = &Node> {
-    world.wanted().filter(|node| node.is_inherited() || !rollout::has_rolled(node))
+fn awaited(state: &ClusterState) -> impl Iterator<Item = &Node> {
+    state.wanted().filter(|node| node.is_inherited() || !rollout::has_rolled(node))
 }
 
 /// What is left to do, if anything, and else what the user must know.
-pub fn standing(kanidm: &Kanidm, world: &World) -> Option<Result<String, Hold>> {
-    let takeover = world.pin.history.takeover.as_ref()?;
+pub fn standing(kanidm: &Kanidm, state: &ClusterState) -> Option<Result<String, Blocker>> {
+    let takeover = state.pin.history.takeover.as_ref()?;
     if takeover.rolling.is_some() {
         let message = format!(
             "Waiting for {} to run with an agent. Changes of size and minor version wait too",
-            listed(awaited(world))
+            listed(awaited(state))
         );
-        return Some(Err(Hold::new(TAKING_OVER, message)));
+        return Some(Err(Blocker::new(TAKING_OVER, message)));
     }
     let mut notes = vec![format!("Taken over from Kaniop at {:.0}", takeover.at)];
     if let Some(floating) = takeover.held.as_ref().filter(|_| kanidm.spec.image() == takeover.image) {
         notes.push(format!("{floating} is held at {}, until spec.image changes", takeover.image));
     }
     let renamed =
-        world.wanted().filter(|node| takeover.renames && node.host == node.pod_host && !world.external.is_empty());
+        state.wanted().filter(|node| takeover.renames && node.host == node.pod_host && !state.external.is_empty());
     notes.extend(renamed.map(|node| {
         let address = address(&node.host, REPLICATION_PORT.into());
         let secret = names::certificate_secret(&node.name);

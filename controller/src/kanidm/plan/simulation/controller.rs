@@ -7,13 +7,13 @@ use kaniward_api::kanidm::Role;
 use kaniward_client::agent::{Order, Report};
 
 use super::model::{Cluster, DOMAIN, Database, Mounts, SECONDS_PER_TICK};
-use crate::kanidm::plan::{self, Action, Claim, Node, Plan, Pod, World};
+use crate::kanidm::plan::{self, Action, Claim, ClusterState, Node, Plan, Pod};
 
 const GROUPS: [&str; 3] = ["a", "b", "ro"];
 
 /// What one pass has seen and decided.
 pub struct Pass {
-    world: World,
+    state: ClusterState,
     plan: Plan,
 }
 
@@ -88,7 +88,7 @@ fn members(cluster: &Cluster) -> impl Iterator<Item = &Database> {
 
 impl Pass {
     pub fn observe(cluster: &Cluster) -> Self {
-        let world = World {
+        let state = ClusterState {
             now: cluster.now(),
             domain: DOMAIN.to_owned(),
             pin: cluster.pin.clone(),
@@ -102,10 +102,10 @@ impl Pass {
             reinitialize: cluster.reinitialize.clone(),
             chosen_domain: cluster.chosen_domain.clone(),
             refresh: cluster.refresh.clone(),
-            ..World::default()
+            ..ClusterState::default()
         };
-        let world = world.complete();
-        Self { plan: plan::decide(&world), world }
+        let state = state.complete();
+        Self { plan: plan::decide(&state), state }
     }
 
     pub fn holds(&self) -> String {
@@ -113,30 +113,30 @@ impl Pass {
         [domain, refresh, rollout, scale]
             .into_iter()
             .flatten()
-            .map(|hold| format!("{}. ", hold.message))
+            .map(|blocker| format!("{}. ", blocker.message))
             .collect::<Vec<_>>()
             .concat()
     }
 
     pub fn is_settled(&self) -> bool {
-        let is_well = |node: &Node| node.wanted && node.is_ready() && self.world.is_trusted(node);
+        let is_well = |node: &Node| node.wanted && node.is_ready() && self.state.is_trusted(node);
         // A refresh that was asked for with no other node to copy from can only wait.
-        let is_futile = self.world.nodes.len() == 1 && self.plan.refresh.is_some() && self.plan.rollout.is_none();
-        let is_routed = self.world.nodes.iter().any(|node| self.world.is_active(node) && !node.is_read_only());
+        let is_futile = self.state.nodes.len() == 1 && self.plan.refresh.is_some() && self.plan.rollout.is_none();
+        let is_routed = self.state.nodes.iter().any(|node| self.state.is_active(node) && !node.is_read_only());
         let is_calm = self.plan.steps.is_empty() && (self.holds().is_empty() || is_futile);
-        is_calm && is_routed && self.world.nodes.iter().all(is_well)
+        is_calm && is_routed && self.state.nodes.iter().all(is_well)
     }
 
     /// Does what a person must, when status asks for it.
     pub fn answer(&self, cluster: &mut Cluster) {
-        match self.plan.domain.as_ref().map(|hold| hold.reason) {
+        match self.plan.domain.as_ref().map(|blocker| blocker.reason) {
             Some("DataLost") => {
                 assert_eq!(members(cluster).count(), 0, "the data is not lost");
                 cluster.reinitialize.clone_from(&cluster.pin.uuid);
             }
             Some("DomainsDiffer") => {
                 cluster.chosen_domain = self
-                    .world
+                    .state
                     .nodes
                     .iter()
                     .filter_map(Node::data)
@@ -149,16 +149,16 @@ impl Pass {
 
     /// Applies the children and takes the steps, until it has made `budget` writes and crashes.
     pub fn act(self, cluster: &mut Cluster, budget: usize) -> Vec<&'static str> {
-        let world = &self.world;
+        let state = &self.state;
         cluster.log(|| format!("  {}", self.holds()));
         let configs =
-            world.nodes.iter().map(|node| (node.name.clone(), (node.host.clone(), node.config.clone()))).collect();
+            state.nodes.iter().map(|node| (node.name.clone(), (node.host.clone(), node.config.clone()))).collect();
         cluster.mounts =
-            Mounts { roster: world.roster.clone(), roster_digest: world.roster_digest.clone(), configs, pin: None };
+            Mounts { roster: state.roster.clone(), roster_digest: state.roster_digest.clone(), configs, pin: None };
         if budget > 0 {
-            let count = |group| world.nodes.iter().filter(|node| node.group == group).count().try_into().unwrap();
+            let count = |group| state.nodes.iter().filter(|node| node.group == group).count().try_into().unwrap();
             cluster.sets = GROUPS.map(|group| (group, count(group))).into();
-            cluster.published = world
+            cluster.published = state
                 .with_volumes()
                 .filter_map(|node| Some((node.name.clone(), node.known_certificate()?.clone())))
                 .collect();
@@ -180,7 +180,7 @@ impl Pass {
                 node.wanted && node.is_ready() && node.report.is_ok() && !node.is_read_only() && !is_stopped
             };
             let stops_active = step.action.stops() == Some(&cluster.active);
-            assert!(!(stops_active && world.nodes.iter().any(could_serve)), "clients were not moved: {}", step.note);
+            assert!(!(stops_active && state.nodes.iter().any(could_serve)), "clients were not moved: {}", step.note);
             let before = writes(cluster);
             if self.take(cluster, &step.action).is_some() {
                 cluster.log(|| step.note.clone());
@@ -197,7 +197,7 @@ impl Pass {
     /// Nothing if the API server or the agent would refuse it.
     fn take(&self, cluster: &mut Cluster, action: &Action) -> Option<()> {
         let seen =
-            self.world.nodes.iter().chain(&self.world.idle).find(|node| Some(node.name.as_str()) == action.node());
+            self.state.nodes.iter().chain(&self.state.idle).find(|node| Some(node.name.as_str()) == action.node());
         let is_same_claim =
             |cluster: &Cluster, node: &str| Some(cluster.disks.get(node)?.uid == seen?.claim.as_ref()?.uid);
         match action {

@@ -21,15 +21,15 @@ fn a_node_leaves_only_once_nothing_depends_on_it() {
         (member("a-0").leaving(), old(), false),
     ];
     for (index, (first, second, stays)) in cases.into_iter().enumerate() {
-        assert_eq!(world(Some("x"), [first, second]).nodes.iter().any(|node| !node.wanted), stays, "case {index}");
+        assert_eq!(state(Some("x"), [first, second]).nodes.iter().any(|node| !node.wanted), stays, "case {index}");
     }
 }
 
 #[test]
 fn a_claim_is_deleted_only_after_a_handover_and_while_a_member_is_ready() {
     let decided = |nodes: &[Node]| {
-        let world = World { deletes_claims: true, nodes: nodes.into(), ..world(Some("x"), []) };
-        outcome(&scale::decide(&world.complete()))
+        let state = ClusterState { deletes_claims: true, nodes: nodes.into(), ..state(Some("x"), []) };
+        outcome(&scale::decide(&state.complete()))
     };
     let handing = |handover| member("a-1").leaving().reporting(|report| report.handover = Some(handover));
     let released = |node: Node| Node {

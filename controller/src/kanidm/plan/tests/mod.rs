@@ -110,27 +110,28 @@ impl Node {
     }
 }
 
-fn world(pin: Option<&str>, nodes: impl Into<Vec<Node>>) -> World {
+fn state(pin: Option<&str>, nodes: impl Into<Vec<Node>>) -> ClusterState {
     let mut pin = Pin { uuid: pin.map(str::to_owned), ..Pin::default() };
     pin.history.version = Some("1.10.5".to_owned());
     pin.history.image = Some(String::new());
     pin.history.groups.insert("a".to_owned());
-    let mut world =
-        World { domain: "idm.example.com".to_owned(), pin, nodes: nodes.into(), ..World::default() }.complete();
-    for node in &mut world.nodes {
+    let mut state =
+        ClusterState { domain: "idm.example.com".to_owned(), pin, nodes: nodes.into(), ..ClusterState::default() }
+            .complete();
+    for node in &mut state.nodes {
         if let Ok(report) = &mut node.report {
             report.running_config.get_or_insert_with(|| node.config.clone());
             report.mounted_config.get_or_insert_with(|| node.config.clone());
-            report.mounted_roster = Some(world.roster_digest.clone());
-            report.pin = world.pin.uuid.clone();
+            report.mounted_roster = Some(state.roster_digest.clone());
+            report.pin = state.pin.uuid.clone();
         }
     }
-    world
+    state
 }
 
-fn joining(world: World) -> World {
+fn joining(state: ClusterState) -> ClusterState {
     let link = Link { address: "north:1".to_owned(), certificate: String::new(), pulls: true, supplies: true };
-    World { upstream: Some(link.address.clone()), external: vec![link], ..world }
+    ClusterState { upstream: Some(link.address.clone()), external: vec![link], ..state }
 }
 
 /// What a decision does, or else why it does nothing.
@@ -142,13 +143,13 @@ fn outcome(decision: &Decision) -> String {
         }
         action => format!("{} {}", step.reason, action.node().unwrap()),
     };
-    match (&decision.steps[..], &decision.hold) {
-        ([], hold) => hold.as_ref().map(|hold| hold.reason.to_owned()).unwrap_or_default(),
+    match (&decision.steps[..], &decision.blocker) {
+        ([], blocker) => blocker.as_ref().map(|blocker| blocker.reason.to_owned()).unwrap_or_default(),
         (steps, _) => steps.iter().map(describe).collect::<Vec<_>>().join(", "),
     }
 }
 
 #[track_caller]
-fn assert_domain(world: &World, expected: &str) {
-    assert_eq!(outcome(&domain::decide(world)), expected);
+fn assert_domain(state: &ClusterState, expected: &str) {
+    assert_eq!(outcome(&domain::decide(state)), expected);
 }

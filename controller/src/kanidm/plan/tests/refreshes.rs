@@ -1,8 +1,8 @@
 use super::*;
 
 #[track_caller]
-fn assert_refresh(world: &World, expected: &str) {
-    assert_eq!(outcome(&refresh::decide(world)), expected);
+fn assert_refresh(state: &ClusterState, expected: &str) {
+    assert_eq!(outcome(&refresh::decide(state)), expected);
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn a_node_is_refreshed_only_from_a_ready_member_that_knows_it() {
         (&[empty("a-0"), member("ro-0")], "a-0 from ro-0"),
     ];
     for (nodes, expected) in cases {
-        assert_refresh(&world(Some("x"), nodes), expected);
+        assert_refresh(&state(Some("x"), nodes), expected);
     }
 }
 
@@ -33,7 +33,7 @@ fn a_copy_is_refreshed_unless_it_is_the_newest_there_is() {
         (&[copy("a-0", 1), silent("a-1")], "WaitingToRefresh"),
     ];
     for (nodes, expected) in cases {
-        assert_refresh(&world(Some("x"), nodes), expected);
+        assert_refresh(&state(Some("x"), nodes), expected);
     }
 }
 
@@ -44,9 +44,9 @@ fn a_node_that_has_been_apart_for_over_a_week_is_refreshed() {
         report.lag_seconds = 60;
         report.last_served = Some(Timestamp::UNIX_EPOCH);
     });
-    let after = |days: i64| World {
+    let after = |days: i64| ClusterState {
         now: Timestamp::from_second(days * 86_400).unwrap(),
-        ..world(Some("x"), [apart.clone(), member("a-1")])
+        ..state(Some("x"), [apart.clone(), member("a-1")])
     };
     assert_refresh(&after(6), "");
     assert_refresh(&after(8), "a-0 from a-1");
@@ -54,7 +54,7 @@ fn a_node_that_has_been_apart_for_over_a_week_is_refreshed() {
 
 #[test]
 fn a_request_to_refresh_works_once_and_needs_a_source() {
-    let asked = |nodes: &[Node]| World { refresh: Some("a-0".to_owned()), ..world(Some("x"), nodes) };
+    let asked = |nodes: &[Node]| ClusterState { refresh: Some("a-0".to_owned()), ..state(Some("x"), nodes) };
     let failing = member("a-0").unready().reporting(|report| (report.database, report.failing) = (None, true));
     assert_refresh(&asked(&[member("a-0"), member("a-1")]), "a-0 from a-1");
     assert_refresh(
@@ -63,21 +63,21 @@ fn a_request_to_refresh_works_once_and_needs_a_source() {
     );
     assert_refresh(&asked(&[failing.clone(), member("a-1")]), "DatabaseSetAside a-0");
     assert_refresh(&asked(&[failing, empty("a-1")]), "WaitingToRefresh");
-    assert_refresh(&world(Some("x"), [member("a-0")]), "");
+    assert_refresh(&state(Some("x"), [member("a-0")]), "");
 }
 
 #[test]
 fn a_cluster_joins_through_one_node_and_never_over_its_own_data() {
-    assert_domain(&joining(world(None, [empty("a-0"), empty("a-1")])), "a-0 from north");
-    assert_domain(&joining(world(None, [empty("a-0"), member("a-1")])), "pin x");
-    assert_domain(&World { external: vec![], ..joining(world(None, [empty("a-0")])) }, "WaitingForNodes");
-    assert_refresh(&joining(world(Some("x"), [empty("a-0")])), "a-0 from north");
-    assert_refresh(&joining(world(Some("x"), [empty("a-0"), silent("a-1")])), "WaitingToRefresh");
+    assert_domain(&joining(state(None, [empty("a-0"), empty("a-1")])), "a-0 from north");
+    assert_domain(&joining(state(None, [empty("a-0"), member("a-1")])), "pin x");
+    assert_domain(&ClusterState { external: vec![], ..joining(state(None, [empty("a-0")])) }, "WaitingForNodes");
+    assert_refresh(&joining(state(Some("x"), [empty("a-0")])), "a-0 from north");
+    assert_refresh(&joining(state(Some("x"), [empty("a-0"), silent("a-1")])), "WaitingToRefresh");
 
     let retiring = |node: Node| {
-        let mut world = joining(world(None, [node]));
-        world.pin.history.retired = vec!["x".to_owned()];
-        world
+        let mut state = joining(state(None, [node]));
+        state.pin.history.retired = vec!["x".to_owned()];
+        state
     };
     assert_domain(
         &retiring(member("a-0").reporting(|report| report.ticket = Some("join-".to_owned()))),
@@ -89,12 +89,12 @@ fn a_cluster_joins_through_one_node_and_never_over_its_own_data() {
 #[test]
 fn a_copy_that_cannot_start_makes_way() {
     let damaged = copy("a-1", 0).reporting(|report| (report.database, report.failing) = (None, true));
-    assert_refresh(&world(Some("x"), [member("a-0"), damaged]), "DatabaseSetAside a-1");
+    assert_refresh(&state(Some("x"), [member("a-0"), damaged]), "DatabaseSetAside a-1");
 }
 
 #[test]
 fn a_read_only_node_is_the_source_once_no_writer_can_turn_up() {
-    let with = |writer: Node| world(Some("x"), [empty("a-0"), writer, member("ro-0")]);
+    let with = |writer: Node| state(Some("x"), [empty("a-0"), writer, member("ro-0")]);
     assert_refresh(&with(silent("a-1")), "WaitingToRefresh");
     assert_refresh(&with(silent("a-1").leaving()), "a-0 from ro-0");
     assert_refresh(&with(Node { claim: Some(Claim::default()), ..silent("a-1") }), "a-0 from ro-0");

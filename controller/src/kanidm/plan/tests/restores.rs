@@ -5,12 +5,12 @@ fn a_restore_waits_for_every_server_to_be_quiet_and_pins_what_arrived() {
     let epoch = || Some("new".to_owned());
     let quiet = |name| copy(name, 0).reporting(|report| (report.quiet, report.epoch) = (true, epoch()));
     let actions = |nodes: [Node; 2]| {
-        let mut world = world(Some("x"), nodes);
+        let mut state = state(Some("x"), nodes);
         let restore =
             crate::kanidm::pin::Restore { node: "a-0".to_owned(), domain_uuid: "y".to_owned(), ..Default::default() };
-        world.pin.history.epoch = epoch();
-        world.pin.history.restore = Some(restore);
-        decide(&world).steps.into_iter().map(|step| step.action).collect::<Vec<_>>()
+        state.pin.history.epoch = epoch();
+        state.pin.history.restore = Some(restore);
+        decide(&state).steps.into_iter().map(|step| step.action).collect::<Vec<_>>()
     };
     for other in [member("a-1"), silent("a-1"), quiet("a-1").reporting(|report| report.epoch = None)] {
         assert_eq!(actions([quiet("a-0"), other.outdated()]), []);
@@ -31,7 +31,7 @@ fn data_from_before_a_restore_loses_to_the_restored_however_new_it_is() {
     let old = copy("a-1", 9).reporting(|report| (report.superseded, report.beats) = (true, beats(9)));
     let reasons = |first: Node| {
         let steps =
-            refresh::decide(&world(Some("x"), [first.reporting(|report| report.beats = beats(1)), old.clone()])).steps;
+            refresh::decide(&state(Some("x"), [first.reporting(|report| report.beats = beats(1)), old.clone()])).steps;
         steps.iter().map(|step| format!("{} {}", step.reason, step.action.node().unwrap())).collect::<Vec<_>>()
     };
     assert_eq!(reasons(member("a-0")), ["NodeRefreshed a-1"]);

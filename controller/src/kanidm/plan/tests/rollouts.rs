@@ -2,7 +2,7 @@ use super::*;
 
 #[track_caller]
 fn assert_rollout(nodes: impl Into<Vec<Node>>, expected: &str) {
-    assert_eq!(outcome(&rollout::decide(&world(Some("x"), nodes))), expected);
+    assert_eq!(outcome(&rollout::decide(&state(Some("x"), nodes))), expected);
 }
 
 #[test]
@@ -28,9 +28,9 @@ fn a_pod_that_may_hold_ephemeral_data_stays() {
 
 #[test]
 fn a_working_pod_stays_while_its_successor_could_not_start() {
-    let blocked = World {
-        roll_blocker: Some(Hold::new("TlsSecretMissing", "")),
-        ..world(Some("x"), [holding("a-0", "x").outdated()])
+    let blocked = ClusterState {
+        roll_blocker: Some(Blocker::new("TlsSecretMissing", "")),
+        ..state(Some("x"), [holding("a-0", "x").outdated()])
     };
     assert_eq!(outcome(&rollout::decide(&blocked)), "TlsSecretMissing");
 }
@@ -83,7 +83,7 @@ fn a_takeover_goes_on_past_a_server_that_answers_and_cannot_catch_up() {
             pod.unready_for = SignedDuration::MAX;
             pod.running_for = SignedDuration::from_secs(seconds);
         });
-        let steps = rollout::decide(&world(Some("x"), [first, other])).steps;
+        let steps = rollout::decide(&state(Some("x"), [first, other])).steps;
         steps.iter().any(|step| step.action == Action::Replace { node: "a-0".to_owned() })
     };
     assert!(replaced(true, member("a-1").unready(), 45) && replaced(true, empty("a-1"), 45));

@@ -2,8 +2,8 @@ use super::*;
 use routing::Endpoints;
 
 fn steps(active: &str, nodes: impl Into<Vec<Node>>) -> String {
-    let world = World { has_active_routing: true, active: Some(active.to_owned()), ..world(Some("x"), nodes) };
-    outcome(&Decision { steps: decide(&world).steps, hold: None })
+    let state = ClusterState { has_active_routing: true, active: Some(active.to_owned()), ..state(Some("x"), nodes) };
+    outcome(&Decision { steps: decide(&state).steps, blocker: None })
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_read_only_server_gets_no_clients_while_the_spec_has_another_kind() {
     assert_eq!(steps("ro-0", [member("a-0").unready(), member("ro-0")]), "ServerActivated a-0");
 
     let labelled = |name| member(name).with_pod(|pod| pod.labelled_writable = true);
-    let spread = |nodes: Vec<Node>| routing::endpoints(&world(Some("x"), nodes));
+    let spread = |nodes: Vec<Node>| routing::endpoints(&state(Some("x"), nodes));
     assert_eq!(spread(vec![member("a-0"), member("b-0")]), Endpoints::All);
     assert_eq!(spread(vec![member("ro-0"), member("ro-1")]), Endpoints::All);
     assert_eq!(spread(vec![labelled("a-0"), labelled("b-0"), member("ro-0")]), Endpoints::Writable);
@@ -61,6 +61,6 @@ fn a_read_only_server_gets_no_clients_while_the_spec_has_another_kind() {
 
 #[test]
 fn a_service_that_selected_every_pod_starts_with_one_that_is_ready() {
-    let world = World { has_active_routing: true, ..world(Some("x"), [member("a-0").unready(), member("a-1")]) };
-    assert_eq!(routing::endpoints(&world), Endpoints::Pod("a-1".to_owned()));
+    let state = ClusterState { has_active_routing: true, ..state(Some("x"), [member("a-0").unready(), member("a-1")]) };
+    assert_eq!(routing::endpoints(&state), Endpoints::Pod("a-1".to_owned()));
 }

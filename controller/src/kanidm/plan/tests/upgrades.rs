@@ -4,10 +4,10 @@ use super::*;
 fn a_new_minor_is_deployed_only_after_the_check_and_never_taken_back() {
     let gate = |nodes: &[Node], tag: &str, deployed: &str| {
         let spec = KanidmSpec { image: Some(format!("server:{tag}")), ..KanidmSpec::default() };
-        match upgrade::gate(&world(Some("x"), nodes), &spec, &[&format!("server:{deployed}")]) {
+        match upgrade::gate(&state(Some("x"), nodes), &spec, &[&format!("server:{deployed}")]) {
             Gate::Open => "open".to_owned(),
             Gate::Ask(node) => format!("ask {node}"),
-            Gate::Closed(hold) => hold.reason.to_owned(),
+            Gate::Closed(blocker) => blocker.reason.to_owned(),
         }
     };
     assert_eq!(gate(&[silent("a-0")], "1.10.6", "1.10.5"), "open");
@@ -22,7 +22,7 @@ fn a_new_minor_is_deployed_only_after_the_check_and_never_taken_back() {
 
 #[test]
 fn the_newest_version_is_remembered_while_its_node_is_silent() {
-    let noted = |nodes: &[Node]| match &domain::decide(&world(Some("x"), nodes)).steps[..] {
+    let noted = |nodes: &[Node]| match &domain::decide(&state(Some("x"), nodes)).steps[..] {
         [Step { action: Action::Pin(pin), .. }] => pin.history.version.clone(),
         _ => None,
     };

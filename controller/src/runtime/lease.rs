@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::{Error, kube_api::call};
+use crate::runtime::{Error, kube::call};
 
 /// How often a follower looks, and how soon a failed renewal is tried again.
 const POLL: Duration = Duration::from_millis(500);

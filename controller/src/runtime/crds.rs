@@ -16,9 +16,9 @@ use kube::{
 use semver::Version;
 use tracing::{info, warn};
 
-use crate::{
+use crate::runtime::{
     Error,
-    kube_api::{call, list},
+    kube::{call, list},
 };
 
 const POLL: Duration = Duration::from_millis(100);

@@ -10,11 +10,11 @@ use kaniward_client::{
     roster::{BackupPlan, Link, Roster},
 };
 
-use super::{Hold, roster, scale};
+use super::{Blocker, roster, scale};
 use crate::kanidm::pin::Pin;
 
 #[derive(Clone, Debug, Default)]
-pub struct World {
+pub struct ClusterState {
     pub now: Timestamp,
     /// The DNS name in the spec.
     pub domain: String,
@@ -42,12 +42,12 @@ pub struct World {
     /// The value of `kaniop.rs/refresh`.
     pub refresh: Option<String>,
     /// Why no domain may be pinned.
-    pub pin_blocker: Option<Hold>,
+    pub pin_blocker: Option<Blocker>,
     /// Why no new domain may be started.
-    pub birth_blocker: Option<Hold>,
+    pub birth_blocker: Option<Blocker>,
     /// Why a new pod could not start, so that a working one must stay.
-    pub roll_blocker: Option<Hold>,
-    /// What the agents should be told, and its digest. [`World::complete`] works these out.
+    pub roll_blocker: Option<Blocker>,
+    /// What the agents should be told, and its digest. [`ClusterState::complete`] works these out.
     pub roster: Roster,
     pub roster_digest: String,
 }
@@ -78,7 +78,7 @@ pub struct Node {
     pub published: Option<PeerCertificate>,
     /// Its `server.toml`, without peers.
     pub settings: String,
-    /// A digest of the configuration that it should run. [`World::complete`] works it out.
+    /// A digest of the configuration that it should run. [`ClusterState::complete`] works it out.
     pub config: String,
 }
 
@@ -132,7 +132,7 @@ pub struct PeerCertificate {
     pub not_after: Timestamp,
 }
 
-impl World {
+impl ClusterState {
     /// Sorts `nodes` into those that should run and the idle ones, and configures the former.
     pub fn complete(mut self) -> Self {
         self.nodes.sort_by_key(|node| !node.wanted);
@@ -240,8 +240,8 @@ impl Node {
     }
 
     /// Why it is too early to give it another order.
-    pub fn setback(&self) -> Option<&str> {
-        self.report.as_ref().ok()?.setback.as_deref()
+    pub fn last_failure(&self) -> Option<&str> {
+        self.report.as_ref().ok()?.last_failure.as_deref()
     }
 
     pub fn last_served(&self) -> Option<Timestamp> {

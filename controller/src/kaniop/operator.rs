@@ -9,11 +9,16 @@ use kube::{Api, Client, api::PostParams};
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{Error, Settings, crds::install_crds, kube_api::call};
+use crate::runtime::{Error, Settings, crds::install_crds, kube::call};
+use crate::runtime::{
+    conditions::Blocker,
+    other_operator::{OtherOperator, Running},
+};
+use futures::{FutureExt, future::BoxFuture};
 
 const VERDICT_LIFE: Duration = Duration::from_mins(1);
 
-pub struct Rival {
+pub struct KaniopOperator {
     client: Client,
     index: Index,
     home: String,
@@ -27,14 +32,14 @@ struct State {
     verdicts: HashMap<String, (bool, Instant)>,
 }
 
-impl Rival {
+impl KaniopOperator {
     pub fn new(client: Client, index: Index, settings: &Settings) -> Self {
         let state = Mutex::new(State { owes_crds: settings.owes_crds, verdicts: HashMap::new() });
         Self { client, index, home: settings.namespace.clone(), state }
     }
 
     /// A pod in which it runs. Once there is none, our CRDs are in place.
-    pub async fn pod(&self) -> Result<Option<String>, Error> {
+    async fn pod(&self) -> Result<Option<String>, Error> {
         let mut state = self.state.lock().await;
         state.verdicts.retain(|_, (_, at)| at.elapsed() < VERDICT_LIFE);
         for OperatorPod { namespace, name, account } in self.index.operator_pods() {
@@ -62,5 +67,15 @@ impl Rival {
         let review = serde_json::from_value(json!({"spec": {"user": user, "resourceAttributes": attributes}}))?;
         let api = Api::<SubjectAccessReview>::all(self.client.clone());
         Ok(call(api.create(&PostParams::default(), &review)).await?.status.is_some_and(|status| status.allowed))
+    }
+}
+
+impl OtherOperator for KaniopOperator {
+    fn running(&self) -> BoxFuture<'_, Result<Option<Running>, Error>> {
+        let describe = |pod| {
+            let message = format!("Nothing is changed while Kaniop runs, in pod {pod}. Remove it, or scale it to zero");
+            Running { summary: "Kaniop is running", blocker: Blocker::new("KaniopRunning", message) }
+        };
+        async move { Ok(self.pod().await?.map(describe)) }.boxed()
     }
 }

@@ -4,7 +4,10 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_api::{Kanidm, names::SECRET_TYPE_LABEL};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 
-use crate::{Error, conditions::Hold, kanidm::Ownership};
+use crate::{
+    kanidm::Ownership,
+    runtime::{Error, conditions::Blocker},
+};
 
 /// The reason of a hold for someone else's Secret that has a name which we need.
 pub const NOT_OURS: &str = "SecretNotOurs";
@@ -35,9 +38,9 @@ pub fn labelled<'a>(
 }
 
 /// Why a Secret with a name that the Kanidm needs must be neither read nor written.
-pub fn not_ours(kanidm: &Kanidm, stored: Option<&Secret>) -> Option<Hold> {
+pub fn not_ours(kanidm: &Kanidm, stored: Option<&Secret>) -> Option<Blocker> {
     let foreign = stored.filter(|secret| Ownership::of(&secret.metadata, kanidm) == Ownership::Foreign)?;
-    Some(Hold::new(
+    Some(Blocker::new(
         NOT_OURS,
         format!("Secret {} exists and is not this Kanidm's. Remove or rename it", foreign.name_any()),
     ))
@@ -45,8 +48,8 @@ pub fn not_ours(kanidm: &Kanidm, stored: Option<&Secret>) -> Option<Hold> {
 
 /// Makes `secret` the Kanidm's own, as the successor of the one that was read, unless that is someone else's.
 pub fn owned(kanidm: &Kanidm, mut secret: Secret, stored: Option<&Secret>) -> Result<Secret, Error> {
-    if let Some(hold) = not_ours(kanidm, stored) {
-        return Err(Error::Precondition(hold.message));
+    if let Some(blocker) = not_ours(kanidm, stored) {
+        return Err(Error::Precondition(blocker.message));
     }
     secret.metadata.owner_references = Some(kanidm.controller_owner_ref(&()).into_iter().collect());
     secret.metadata.resource_version = stored.and_then(|stored| stored.metadata.resource_version.clone());

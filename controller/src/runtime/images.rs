@@ -11,7 +11,7 @@ use kaniward_certs::{Certificate, sha256};
 use kaniward_client::image::{Downloader, Image};
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Error, conditions::Hold, locked};
+use crate::runtime::{Error, conditions::Blocker, locked};
 
 /// After this a URL is asked again, in case its content has changed.
 const KEEP: Duration = Duration::from_hours(1);
@@ -64,16 +64,16 @@ impl Images {
         url: &str,
         uploaded: Option<&ImageStatus>,
         stored: Option<&str>,
-    ) -> Result<Option<Arc<Image>>, Hold> {
+    ) -> Result<Option<Arc<Image>>, Blocker> {
         let in_place = uploaded.filter(|uploaded| uploaded.url == url && Some(uploaded.stored_hash.as_str()) == stored);
         match (self.get(url), in_place) {
             (Some(Ok(image)), _) => {
                 Ok(in_place.is_none_or(|old| old.content_hash != sha256(&image.bytes)).then_some(image))
             }
             (_, Some(_)) => Ok(None),
-            (None, None) => Err(Hold::new(DOWNLOADING, "The image is being downloaded")),
+            (None, None) => Err(Blocker::new(DOWNLOADING, "The image is being downloaded")),
             (Some(Err(error)), None) => {
-                Err(Hold::new("ImageDownloadError", format!("Cannot download the image: {error}")))
+                Err(Blocker::new("ImageDownloadError", format!("Cannot download the image: {error}")))
             }
         }
     }

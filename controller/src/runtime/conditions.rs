@@ -2,27 +2,39 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kaniward_api::{annotations, identity::KanidmKey};
 use kube::api::ObjectMeta;
 
-/// The reason of a hold that makes its condition Unknown rather than False.
+/// The reason of a blocker that makes its condition Unknown rather than False.
 pub const UNTESTED: &str = "Untested";
-/// The reason of an identity's hold while its Kanidm cannot be used.
+/// The reason of an identity's blocker while its Kanidm cannot be used.
 pub const KANIDM_UNAVAILABLE: &str = "KanidmUnavailable";
+/// The reason while `kaniop.rs/paused` is set.
+pub const PAUSED: &str = "Paused";
 const MAX_MESSAGE: usize = 4096;
 
-/// Why something is not as it should be.
+/// Why something is not as it should be: the reason and the message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hold {
+pub struct Blocker {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Hold {
+impl Blocker {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 
-    /// One hold for several faults, if there is any.
+    pub fn paused() -> Self {
+        Self::new(PAUSED, format!("Nothing is changed while the annotation {} is set", annotations::PAUSED))
+    }
+
+    /// What an identity says while it cannot use its Kanidm.
+    pub fn kanidm_unavailable(kanidm: &KanidmKey, why: &str) -> Self {
+        Self::new(KANIDM_UNAVAILABLE, format!("Waiting for Kanidm {kanidm}: {why}"))
+    }
+
+    /// One blocker for several faults, if there is any.
     pub fn joined(reason: &'static str, parts: impl IntoIterator<Item = impl ToString>) -> Option<Self> {
         let parts: Vec<_> = parts.into_iter().map(|part| part.to_string()).collect();
         (!parts.is_empty()).then(|| Self::new(reason, parts.join("; ")))
@@ -54,19 +66,19 @@ impl<'a> Conditions<'a> {
         });
     }
 
-    /// True unless there is a hold.
-    pub fn good(&mut self, type_: &str, hold: Option<&Hold>, reason: &str, message: &str) {
-        match hold {
-            Some(hold) if hold.reason == UNTESTED => self.set(type_, "Unknown", hold.reason, &hold.message),
-            Some(hold) => self.set(type_, "False", hold.reason, &hold.message),
+    /// True unless there is a blocker.
+    pub fn good(&mut self, type_: &str, blocker: Option<&Blocker>, reason: &str, message: &str) {
+        match blocker {
+            Some(blocker) if blocker.reason == UNTESTED => self.set(type_, "Unknown", blocker.reason, &blocker.message),
+            Some(blocker) => self.set(type_, "False", blocker.reason, &blocker.message),
             None => self.set(type_, "True", reason, message),
         }
     }
 
-    /// False unless there is a hold.
-    pub fn bad(&mut self, type_: &str, hold: Option<&Hold>, reason: &str, message: &str) {
-        match hold {
-            Some(hold) => self.set(type_, "True", hold.reason, &hold.message),
+    /// False unless there is a blocker.
+    pub fn bad(&mut self, type_: &str, blocker: Option<&Blocker>, reason: &str, message: &str) {
+        match blocker {
+            Some(blocker) => self.set(type_, "True", blocker.reason, &blocker.message),
             None => self.set(type_, "False", reason, message),
         }
     }

@@ -9,17 +9,17 @@ use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Error, kube_api::Kube};
+use crate::runtime::{Error, kube::Kube};
 
 /// Calls to one server, as one account.
 #[derive(Clone)]
-pub struct Caller {
+pub struct Session {
     pub kube: Kube,
     pub server: Server,
     pub token: SecretString,
 }
 
-impl Caller {
+impl Session {
     /// The same server, as another account.
     pub fn acting_as(&self, token: SecretString) -> Self {
         Self { token, ..self.clone() }

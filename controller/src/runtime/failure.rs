@@ -1,0 +1,68 @@
+//! Telling a refusal, which is reported and rarely repeated, from a failure that the next try may not meet.
+
+use crate::runtime::{Error, conditions::Blocker};
+
+/// Why a step did not happen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// Something else must change first.
+    Blocked(Blocker),
+    /// It may pass by itself.
+    Transient(String),
+}
+
+impl From<Blocker> for Failure {
+    fn from(blocker: Blocker) -> Self {
+        Self::Blocked(blocker)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use kaniward_client::Error::{Status, Unexpected};
+        match &error {
+            // Kanidm, or a proxy in the pod, says "not now".
+            Error::Kanidm(Status { status: 408 | 429, .. }) => Self::Transient(error.to_string()),
+            // Many of Kanidm's 500s are permanent.
+            Error::Kanidm(Status { status: 400 | 403..=500, .. } | Unexpected(_)) => {
+                Blocker::new(KANIDM_ERROR, format!("Kanidm answered {error}")).into()
+            }
+            Error::Rejected(status) if matches!(status.code, 400 | 403 | 413 | 422) => {
+                Blocker::new("Rejected", error.to_string()).into()
+            }
+            _ => Self::Transient(error.to_string()),
+        }
+    }
+}
+
+pub const KANIDM_ERROR: &str = "KanidmError";
+
+impl Failure {
+    /// Whether it is a refusal by Kanidm that has these words in it.
+    pub fn says(&self, words: &str) -> bool {
+        matches!(self, Self::Blocked(blocker) if blocker.reason == KANIDM_ERROR && blocker.message.contains(words))
+    }
+}
+
+/// The outcome of a step as a value to report, unless it is worth trying again first.
+pub fn unless_transient<T>(outcome: Result<T, Failure>) -> Result<Result<T, Blocker>, Failure> {
+    match outcome {
+        Err(Failure::Blocked(blocker)) => Ok(Err(blocker)),
+        other => other.map(Ok),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_about_the_request_itself_is_a_refusal() {
+        let is_refusal = |status| {
+            let error = Error::Kanidm(kaniward_client::Error::Status { status, body: String::new() });
+            matches!(Failure::from(error), Failure::Blocked(_))
+        };
+        assert_eq!([400, 403, 404, 409, 500].map(is_refusal), [true; 5]);
+        assert_eq!([401, 408, 429, 502, 503].map(is_refusal), [false; 5]);
+    }
+}

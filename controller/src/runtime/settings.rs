@@ -1,0 +1,28 @@
+//! The settings that every controller shares.
+
+use std::time::Duration;
+
+use super::images::Images;
+
+/// What the controllers need to know about their installation.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Kaniward's own namespace.
+    pub namespace: String,
+    /// Whether [`crate::install_crds`] left some CRDs to be installed later.
+    pub owes_crds: bool,
+    /// The image that carries the agent: Kaniward's own.
+    pub agent_image: String,
+    /// When to pull it.
+    pub agent_image_pull_policy: Option<String>,
+    /// The DNS domain of the cluster.
+    pub cluster_domain: String,
+    /// How often a settled Kanidm is looked at. No watch tells us what happens inside its servers.
+    pub kanidm_resync: Duration,
+    /// How often every directory is read again.
+    pub identity_resync: Duration,
+    /// How long after its deletion an identity gets its entry back unasked.
+    pub revive_window: Duration,
+    /// Where logos come from.
+    pub images: Images,
+}
