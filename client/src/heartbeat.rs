@@ -6,13 +6,12 @@
 use std::collections::BTreeMap;
 
 use kaniward_certs::digest;
-use reqwest::Method;
+use kaniward_directory::Attribute;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::{
     Error,
-    kanidm::{Server, entries},
+    kanidm::{Server, groups},
 };
 
 /// What stands for the probe where a pod's name is asked for. No pod has this name.
@@ -43,21 +42,19 @@ impl Heartbeats {
 
     /// Reads every group. Nothing if the node does not know the token.
     pub async fn read(&self, server: &Server) -> Result<Option<Reading>, Error> {
-        let path = format!("/v1/group/_search/{}", self.prefix);
-        let (reply, version) = match server.exchange(&self.token.as_str().into(), Method::GET, &path, None).await {
-            Err(Error::Status { status: 401, .. }) => return Ok(None),
-            reply => reply?,
+        let search = groups::search_with_version(&self.prefix);
+        let Some((entries, version)) = server.query(&self.token.as_str().into(), search).await? else {
+            return Ok(None);
         };
-        let groups = entries(reply)?.into_iter().filter_map(|entry| {
-            let beat = entry.first("description").and_then(|text| text.parse().ok());
-            Some((entry.first("name")?.to_owned(), beat.unwrap_or(0)))
+        let groups = entries.iter().filter_map(|entry| {
+            let beat = entry.first(Attribute::Description).and_then(|text| text.parse().ok());
+            Some((entry.first(Attribute::Name)?.to_owned(), beat.unwrap_or(0)))
         });
         Ok(Some(Reading { version, groups: groups.collect() }))
     }
 
     /// Writes the group of `pod` on one node.
     pub async fn write(&self, server: &Server, pod: &str, beat: i64) -> Result<(), Error> {
-        let path = format!("/v1/group/{}/_attr/description", self.group(pod));
-        server.call(&self.token.as_str().into(), Method::PUT, &path, Some(json!([beat.to_string()]))).await.map(drop)
+        server.execute(&self.token.as_str().into(), groups::set_description(&self.group(pod), &beat.to_string())).await
     }
 }

@@ -1,6 +1,7 @@
 //! The way into one directory.
 
 mod session;
+mod untyped;
 
 pub use session::Session;
 

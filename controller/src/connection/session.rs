@@ -1,13 +1,10 @@
-//! The only way from a reconciler to Kanidm's API: every write first checks that this replica still leads.
+//! The only way from a reconciler to Kanidm's API.
+//!
+//! The client's types say which calls change something. A session can send those only through [`Session::execute`],
+//! which first checks that this replica still leads.
 
-use kaniward_client::{
-    Method,
-    image::Image,
-    kanidm::{Entry, Server},
-};
+use kaniward_client::kanidm::{Command, Query, Server};
 use secrecy::SecretString;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::runtime::{Error, kube::Kube};
 
@@ -20,47 +17,35 @@ pub struct Session {
 }
 
 impl Session {
+    #[allow(dead_code)]
+    pub fn new(kube: Kube, server: Server, token: SecretString) -> Self {
+        Self { kube, server, token }
+    }
+
     /// The same server, as another account.
     pub fn acting_as(&self, token: SecretString) -> Self {
         Self { token, ..self.clone() }
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        decoded(self.server.call(&self.token, Method::GET, path, None).await?)
+    /// The session or API token that it acts with.
+    #[allow(dead_code)]
+    pub fn token(&self) -> &SecretString {
+        &self.token
     }
 
-    /// Anything that changes something, which some of Kanidm's GETs do.
-    pub async fn write<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<T, Error> {
-        decoded(self.kube.as_leader(self.server.call(&self.token, method, path, body)).await?)
+    /// Whether the server accepts that token.
+    #[allow(dead_code)]
+    pub async fn is_valid(&self) -> Result<bool, Error> {
+        Ok(self.server.accepts(&self.token).await?)
     }
 
-    pub async fn post(&self, path: &str, body: Value) -> Result<(), Error> {
-        self.write(Method::POST, path, Some(body)).await
+    /// Reads something.
+    pub async fn query<T>(&self, query: Query<T>) -> Result<T, Error> {
+        Ok(self.server.query(&self.token, query).await?)
     }
 
-    pub async fn delete(&self, path: &str) -> Result<(), Error> {
-        self.write(Method::DELETE, path, None).await
+    /// Changes something, if this replica still leads.
+    pub async fn execute<T>(&self, command: Command<T>) -> Result<T, Error> {
+        self.kube.as_leader(self.server.execute(&self.token, command)).await
     }
-
-    pub async fn upload(&self, path: &str, image: &Image) -> Result<(), Error> {
-        self.kube.as_leader(self.server.upload(&self.token, path, image)).await
-    }
-
-    /// The caller's own entry. Nothing if the token is not valid here.
-    pub async fn whoami(&self) -> Result<Option<Entry>, Error> {
-        match self.read::<Value>("/v1/self").await {
-            Err(Error::Kanidm(kaniward_client::Error::Status { status: 401, .. })) => Ok(None),
-            reply => decoded(reply?["youare"].take()),
-        }
-    }
-}
-
-/// The error leaves the reply out, since that may be a credential.
-fn decoded<T: DeserializeOwned>(reply: Value) -> Result<T, Error> {
-    serde_json::from_value(reply).map_err(|_| kaniward_client::Error::Unexpected("a request").into())
 }

@@ -130,7 +130,7 @@ async fn keep(
     };
     let is_right = |text: &String| {
         let found = existing.iter().find(|old| Some(&old.token_id) == token_id(text).as_ref());
-        found.is_some_and(|old| old.label == token.label && old.expiry == expiry && json!(purpose) == old.purpose)
+        found.is_some_and(|old| old.label == token.label && old.expiry == expiry && old.purpose == Some(purpose))
     };
 
     let stored = slot.text(KEY);

@@ -17,7 +17,7 @@ fn among(known: &[&'static str], text: Option<&str>) -> &'static str {
     known.iter().copied().find(|each| Some(*each) == text).unwrap_or("other")
 }
 
-pub(crate) async fn send(request: RequestBuilder) -> Result<Response, Error> {
+pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
     let (client, request) = request.build_split();
     let request = request?;
     let resource = among(&RESOURCES, request.url().path().split('/').nth(2));

@@ -1,0 +1,14 @@
+//! The names of the built-in entries that Kaniward works with.
+
+/// The account that administers persons, groups and service accounts.
+pub const IDM_ADMIN: &str = "idm_admin";
+/// The group that gives the rights of [`IDM_ADMIN`], who can add members.
+pub const IDM_ADMINS: &str = "idm_admins";
+/// The group that gives the rights of `admin`.
+pub const SYSTEM_ADMINS: &str = "system_admins";
+/// The group that may change the domain's own entry. `admin` can add members.
+pub const DOMAIN_ADMINS: &str = "domain_admins";
+/// The group that may read the recycle bin and revive entries. `admin` can add members.
+pub const RECYCLE_BIN_ADMINS: &str = "idm_recycle_bin_admins";
+/// The group that may read the queue of outgoing mail. Kanidm protects its members from deletion.
+pub const MESSAGE_SENDERS: &str = "idm_message_senders";

@@ -1,0 +1,98 @@
+//! Sending calls to one Kanidm server.
+
+use std::{net::SocketAddr, time::Duration};
+
+use kaniward_certs::{Certificate, tls};
+use reqwest::{
+    Method,
+    multipart::{Form, Part},
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::{
+    call::{self, Body, Command, Query, Reply, Request},
+    domain,
+    metered::send,
+};
+use crate::{Error, agent::Database, http::Endpoint, image::Image};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const VERSION_HEADER: &str = "x-kanidm-version";
+
+/// One Kanidm server.
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub(super) endpoint: Endpoint,
+}
+
+impl Server {
+    /// The server at `address`, which must present one of `certificates`.
+    pub fn new(address: SocketAddr, certificates: &[Certificate]) -> Result<Self, Error> {
+        Ok(Self { endpoint: Endpoint::new("kanidm", address, tls::pinned_client(certificates)?, TIMEOUT)? })
+    }
+
+    /// Reads something.
+    pub async fn query<T>(&self, token: &SecretString, Query(request, decode): Query<T>) -> Result<T, Error> {
+        decode(self.exchange(token, request).await)
+    }
+
+    /// Changes something.
+    pub async fn execute<T>(&self, token: &SecretString, Command(request, decode): Command<T>) -> Result<T, Error> {
+        decode(self.exchange(token, request).await)
+    }
+
+    /// Checks that it serves HTTPS. An empty server does too.
+    pub async fn ping(&self) -> Result<(), Error> {
+        send(self.endpoint.request(Method::GET, "/status")).await.map(drop)
+    }
+
+    /// Whether a session or API token is valid here. This writes nothing and cannot lock anything.
+    pub async fn accepts(&self, token: &SecretString) -> Result<bool, Error> {
+        let reply = call::if_authorized(self.exchange(token, Request::get("/v1/auth/valid")).await)?;
+        Ok(reply.map(|reply| reply.json::<Value>()).transpose()?.is_some())
+    }
+
+    /// The domain that it holds, and its version.
+    pub async fn domain(&self, token: &SecretString) -> Result<(Database, Option<String>), Error> {
+        self.query(token, domain::identify()).await
+    }
+
+    /// Calls any route. This is for tests, and for routes that Kaniward itself does not use.
+    pub async fn call(
+        &self,
+        token: &SecretString,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value, Error> {
+        call::json(self.exchange(token, Request::new(method, path, body.map_or(Body::Empty, Body::Json))).await)
+    }
+
+    /// Sends a logo to one of the `_image` routes. The typed commands replace this.
+    pub async fn upload(&self, token: &SecretString, path: &str, image: &Image) -> Result<(), Error> {
+        self.execute(token, Command::upload(path, image)).await
+    }
+
+    /// The entries that match a filter. The typed queries replace this.
+    pub async fn search(&self, token: &SecretString, filter: Value) -> Result<Vec<crate::entry::Entry>, Error> {
+        let body = serde_json::json!({"filter": filter});
+        let mut reply = self.call(token, Method::POST, "/v1/raw/search", Some(body)).await?;
+        serde_json::from_value(reply["entries"].take()).map_err(|_| Error::Unexpected("a search"))
+    }
+
+    async fn exchange(&self, token: &SecretString, request: Request) -> Result<Reply, Error> {
+        let builder = self.endpoint.request(request.method, &request.path).bearer_auth(token.expose_secret());
+        let builder = match request.body {
+            Body::Empty => builder,
+            Body::Json(body) => builder.json(&body),
+            Body::Image(image) => {
+                let part = Part::bytes(image.bytes).file_name("logo").mime_str(image.media_type)?;
+                builder.multipart(Form::new().part("image", part))
+            }
+        };
+        let response = send(builder.timeout(request.timeout.unwrap_or(TIMEOUT))).await?;
+        let version = response.headers().get(VERSION_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
+        Ok(Reply { body: response.bytes().await?.into(), version })
+    }
+}

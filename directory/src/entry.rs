@@ -1,0 +1,134 @@
+//! An entry of Kanidm's directory, as far as the account that read it may see it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kaniward_api::identity::JoinStrategy;
+
+use crate::schema::{Attribute, Class};
+
+/// The classes and attributes of one entry.
+///
+/// The controller keeps a whole directory in memory, and a map for each entry would double its size. So the
+/// attributes are a sorted list with no spare capacity.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    classes: Box<[Class]>,
+    attributes: Box<[(Attribute, Box<[String]>)]>,
+    mappings: Box<[Mapping]>,
+}
+
+/// One of the maps of an OAuth2 client, which give the members of a group scopes or the values of a claim.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Map {
+    /// The scopes that they may ask for.
+    Scopes,
+    /// The scopes that they get without asking.
+    SupScopes,
+    /// The values of the claim with this name.
+    Claim(String),
+}
+
+/// What one map gives one group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// The map.
+    pub map: Map,
+    /// The name of the group.
+    pub group: String,
+    /// The scopes, or the values of the claim.
+    pub values: Box<[String]>,
+    /// How the values are written in a token. Only a claim has this.
+    pub join: Option<JoinStrategy>,
+}
+
+impl Entry {
+    /// An entry with these classes and attributes. Of an attribute that is given twice, the last counts.
+    pub fn new(classes: &[Class], attributes: impl IntoIterator<Item = (Attribute, Box<[String]>)>) -> Self {
+        let sorted: BTreeMap<_, _> = attributes.into_iter().collect();
+        Self { classes: classes.into(), attributes: sorted.into_iter().collect(), mappings: Box::default() }
+    }
+
+    /// The same entry with these values for an attribute.
+    #[must_use]
+    pub fn with(self, attribute: Attribute, values: &[impl ToString]) -> Self {
+        let changed = (attribute, values.iter().map(ToString::to_string).collect());
+        Self::new(&self.classes, self.attributes.into_iter().chain([changed])).with_mappings(self.mappings)
+    }
+
+    /// The same entry without an attribute.
+    #[must_use]
+    pub fn without(self, attribute: Attribute) -> Self {
+        Self { attributes: self.attributes.into_iter().filter(|(own, _)| *own != attribute).collect(), ..self }
+    }
+
+    /// The same entry with these scope and claim maps.
+    #[must_use]
+    pub fn with_mappings(self, mappings: impl IntoIterator<Item = Mapping>) -> Self {
+        Self { mappings: mappings.into_iter().collect(), ..self }
+    }
+
+    /// Adds what another account sees of the same entry. Where both show an attribute, `other` wins.
+    pub fn merge(&mut self, other: Self) {
+        let own = std::mem::take(self);
+        let classes = if other.classes.is_empty() { own.classes } else { other.classes };
+        *self = Self::new(&classes, own.attributes.into_iter().chain(other.attributes)).with_mappings(own.mappings);
+    }
+
+    /// Whether it has a class.
+    pub fn is(&self, class: Class) -> bool {
+        self.classes.contains(&class)
+    }
+
+    /// The values of an attribute.
+    pub fn all(&self, attribute: Attribute) -> &[String] {
+        self.attributes.iter().find(|(own, _)| *own == attribute).map_or(&[], |(_, values)| values)
+    }
+
+    /// The first value of an attribute.
+    pub fn first(&self, attribute: Attribute) -> Option<&str> {
+        self.all(attribute).first().map(String::as_str)
+    }
+
+    /// The first value of an attribute, as a time.
+    pub fn time(&self, attribute: Attribute) -> Option<Timestamp> {
+        self.first(attribute)?.parse().ok()
+    }
+
+    /// Whether an attribute has this value.
+    pub fn has(&self, attribute: Attribute, value: &str) -> bool {
+        self.all(attribute).iter().any(|each| each == value)
+    }
+
+    /// Whether an attribute refers to the entry with this name.
+    pub fn refers(&self, attribute: Attribute, name: &str) -> bool {
+        self.all(attribute).iter().any(|spn| spn.split('@').next() == Some(name))
+    }
+
+    /// The scope and claim maps of an OAuth2 client.
+    pub fn mappings(&self) -> &[Mapping] {
+        &self.mappings
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.first(Attribute::Name).unwrap_or_default()
+    }
+
+    /// Its UUID.
+    pub fn uuid(&self) -> &str {
+        self.first(Attribute::Uuid).unwrap_or_default()
+    }
+
+    /// Whether Kanidm made it itself, in the range of UUIDs that it keeps for that.
+    pub fn is_built_in(&self) -> bool {
+        self.uuid().starts_with("00000000-0000-0000-0000-")
+    }
+
+    /// Whether it is a service account of which Kanidm hides most attributes from us.
+    ///
+    /// Every service account has a display name, so one that shows none is not shown whole.
+    pub fn is_mostly_hidden(&self) -> bool {
+        self.is(Class::ServiceAccount) && self.first(Attribute::DisplayName).is_none()
+    }
+}

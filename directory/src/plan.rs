@@ -1,0 +1,179 @@
+//! Comparing an entry with what is required of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kaniward_api::identity::{JoinStrategy, bare_name, reserved};
+use serde_json::Value;
+
+use crate::{
+    change::Change,
+    desired::{Grants, Requirement},
+    entry::{Entry, Map},
+    schema::Attribute,
+};
+
+/// The built-in group that every admin group is in.
+const HIGH_PRIVILEGE: &str = "idm_high_privilege";
+
+/// What a plan depends on beside the entry.
+pub struct Context<'a> {
+    /// The name of the Kanidm resource.
+    pub kanidm: &'a str,
+    /// The name of the entry with this name or UUID, if there is one.
+    pub resolve: &'a dyn Fn(&str) -> Option<String>,
+    /// Whether this is the value that was last sent for an attribute.
+    pub was_sent: &'a dyn Fn(Attribute, &str) -> bool,
+    /// Whether the entry is a service account that we do not manage, so that Kanidm hides its validity from us.
+    pub hides_validity: bool,
+}
+
+/// What must change in an entry.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// The changes, in order.
+    pub changes: Vec<Change>,
+    /// References to entries that do not exist. The changes go ahead without them.
+    pub missing: BTreeSet<String>,
+}
+
+/// The changes after which `entry` meets `requirements`.
+pub fn plan(requirements: &[Requirement], entry: &Entry, context: &Context<'_>) -> Plan {
+    let mut planner = Planner { entry, context, plan: Plan::default() };
+    for requirement in requirements {
+        if !planner.is_hidden_and_sent(requirement) {
+            planner.require(requirement);
+        }
+    }
+    planner.plan
+}
+
+struct Planner<'a> {
+    entry: &'a Entry,
+    context: &'a Context<'a>,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    /// A value that Kanidm hides from us counts as correct if it is the one that we last sent.
+    fn is_hidden_and_sent(&self, requirement: &Requirement) -> bool {
+        let entry = self.entry;
+        let is_hidden_time = self.context.hides_validity && matches!(requirement, Requirement::Time(..));
+        let was_sent = |(attribute, value): (Attribute, String)| {
+            // Kanidm hides the manager only of an account in an admin group. Any other account that shows none has
+            // lost it, because the manager's entry was deleted.
+            let may_be_hidden = attribute != Attribute::ManagedBy || entry.refers(Attribute::MemberOf, HIGH_PRIVILEGE);
+            may_be_hidden && entry.first(attribute).is_none() && (self.context.was_sent)(attribute, &value)
+        };
+        (entry.is_mostly_hidden() || is_hidden_time) && requirement.as_sent().is_some_and(was_sent)
+    }
+
+    fn require(&mut self, requirement: &Requirement) {
+        let entry = self.entry;
+        match requirement {
+            Requirement::Class(class) => {
+                self.plan.changes.extend((!entry.is(*class)).then_some(Change::AddClass(*class)))
+            }
+            Requirement::Values(attribute, values) => {
+                self.replace_unless(as_set(entry.all(*attribute)) == as_set(values), *attribute, values);
+            }
+            Requirement::Mail(addresses) => {
+                let stored = entry.all(Attribute::Mail);
+                let holds = stored.first() == addresses.first() && as_set(stored) == as_set(addresses);
+                self.replace_unless(holds, Attribute::Mail, addresses);
+            }
+            Requirement::Time(attribute, time) => {
+                self.replace_unless(entry.time(*attribute) == Some(*time), *attribute, &[time]);
+            }
+            Requirement::Flag { attribute, value, default } => {
+                let stored = entry.first(*attribute).map_or(*default, |text| text == "true");
+                self.replace_unless(stored == *value, *attribute, &[value]);
+            }
+            Requirement::CaList(list) => {
+                let attribute = Attribute::AttestationCaList;
+                let holds = (self.context.was_sent)(attribute, list)
+                    && device_names(list) == entry.all(attribute).iter().cloned().collect();
+                self.replace_unless(holds, attribute, &[list]);
+            }
+            Requirement::References(attribute, ids) => self.references(*attribute, ids),
+            Requirement::Scopes(map, grants) => self.grants(map, grants),
+            Requirement::Claims(claims) => self.claims(claims),
+        }
+    }
+
+    fn replace_unless(&mut self, holds: bool, attribute: Attribute, values: &[impl ToString]) {
+        if !holds {
+            self.plan.changes.push(Change::Replace(attribute, values.iter().map(ToString::to_string).collect()));
+        }
+    }
+
+    /// The name of the entry with this name or UUID. One that does not exist is noted as missing.
+    fn resolve(&mut self, id: &str) -> Option<String> {
+        let name = (self.context.resolve)(id);
+        self.plan.missing.extend(name.is_none().then(|| id.to_owned()));
+        name
+    }
+
+    fn references(&mut self, attribute: Attribute, ids: &[String]) {
+        let wanted: BTreeSet<_> = ids.iter().filter_map(|id| self.resolve(id)).collect();
+        let is_manager = attribute == Attribute::ManagedBy;
+        // The old manager stays until the new one exists.
+        if is_manager && wanted.is_empty() {
+            return;
+        }
+        let stored: BTreeSet<_> = self.entry.all(attribute).iter().map(|spn| bare_name(spn)).collect();
+        // A list of members for a built-in group such as idm_admins must not lock Kaniward out.
+        let is_kept =
+            |name: &str| !is_manager && self.entry.is_built_in() && reserved::is_reserved(name, self.context.kanidm);
+        let surplus = stored.difference(&wanted).filter(|name| !is_kept(name));
+        self.plan.changes.extend(surplus.map(|name| Change::Remove(attribute, name.clone())));
+        self.plan.changes.extend(wanted.difference(&stored).map(|name| Change::Add(attribute, name.clone())));
+    }
+
+    fn grants(&mut self, map: &Map, wanted: &Grants) {
+        let mappings = self.entry.mappings().iter().filter(|mapping| mapping.map == *map);
+        let stored: Grants =
+            mappings.map(|mapping| (mapping.group.clone(), mapping.values.iter().cloned().collect())).collect();
+        for group in stored.keys().filter(|group| !wanted.contains_key(*group)) {
+            self.plan.changes.push(Change::RemoveMapping(map.clone(), group.clone()));
+        }
+        for (group, values) in wanted {
+            if self.resolve(group).is_some() && stored.get(group) != Some(values) {
+                self.plan.changes.push(Change::SetMapping(map.clone(), group.clone(), values.clone()));
+            }
+        }
+    }
+
+    fn claims(&mut self, wanted: &BTreeMap<String, (JoinStrategy, Grants)>) {
+        let mappings = self.entry.mappings();
+        let stored = mappings.iter().filter_map(|mapping| match &mapping.map {
+            Map::Claim(name) => Some(name),
+            Map::Scopes | Map::SupScopes => None,
+        });
+        let unwanted = Default::default();
+        for claim in stored.chain(wanted.keys()).collect::<BTreeSet<_>>() {
+            let map = Map::Claim(claim.clone());
+            let (join, grants) = wanted.get(claim).unwrap_or(&unwanted);
+            self.grants(&map, grants);
+            // A claim that loses its last group may lose its strategy with it, so one of its groups must stay.
+            let keeps_strategy =
+                mappings.iter().any(|old| old.map == map && old.join == Some(*join) && grants.contains_key(&old.group));
+            if !keeps_strategy && grants.keys().any(|group| (self.context.resolve)(group).is_some()) {
+                self.plan.changes.push(Change::SetJoinStrategy(claim.clone(), *join));
+            }
+        }
+    }
+}
+
+fn as_set(values: &[String]) -> BTreeSet<&String> {
+    values.iter().collect()
+}
+
+/// The devices in the JSON of attestation CAs, which is all that Kanidm shows of it.
+fn device_names(list: &str) -> BTreeSet<String> {
+    fn values(object: &Value) -> impl Iterator<Item = &Value> {
+        object.as_object().into_iter().flat_map(serde_json::Map::values)
+    }
+    let list: Value = serde_json::from_str(list).unwrap_or_default();
+    let devices = values(&list["cas"]).flat_map(|authority| values(&authority["aaguids"]));
+    devices.filter_map(|device| device["en"].as_str()).map(str::to_owned).collect()
+}

@@ -1,0 +1,83 @@
+//! The attributes and classes that Kaniward reads or writes. The client has Kanidm's name for each, and drops any other.
+
+/// An attribute of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Attribute {
+    // Any entry.
+    Uuid,
+    Name,
+    Description,
+    DisplayName,
+    Mail,
+    ManagedBy,
+    Member,
+    MemberOf,
+    GidNumber,
+    /// Kanidm's digest of a logo.
+    Image,
+
+    // Accounts. Of a credential, an entry shows only that there is one.
+    LegalName,
+    ValidFrom,
+    Expire,
+    LoginShell,
+    PrimaryCredential,
+    UnixPassword,
+    Passkeys,
+    AttestedPasskeys,
+    /// The ids of a service account's API tokens.
+    ApiTokenIds,
+
+    // Account policies.
+    AuthSessionExpiry,
+    PrivilegeExpiry,
+    CredentialTypeMinimum,
+    PasswordMinimumLength,
+    LimitSearchMaxResults,
+    LimitSearchMaxFilterTest,
+    AllowPrimaryCredFallback,
+    AttestationCaList,
+
+    // OAuth2 clients. The values of the three maps are for showing; `Entry::mappings` has them parsed.
+    LandingUrl,
+    RedirectUrl,
+    StrictRedirectUrl,
+    PreferShortUsername,
+    AllowLocalhostRedirect,
+    DisablePkce,
+    LegacyCrypto,
+    ConsentPrompt,
+    ScopeMap,
+    SupScopeMap,
+    ClaimMap,
+
+    // The domain's own entry.
+    DomainUuid,
+    DomainName,
+    DomainDisplayName,
+}
+
+/// A class of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Class {
+    Object,
+    Account,
+    Person,
+    ServiceAccount,
+    PosixAccount,
+    Group,
+    PosixGroup,
+    AccountPolicy,
+    OAuth2Client,
+    /// An OAuth2 client that has a secret.
+    ConfidentialClient,
+    /// An OAuth2 client that has none.
+    PublicClient,
+}
+
+impl Class {
+    /// The classes of the entries that a resource can stand for or refer to.
+    pub const IDENTITIES: [Self; 4] = [Self::Person, Self::Group, Self::OAuth2Client, Self::ServiceAccount];
+}
