@@ -18,26 +18,25 @@ use prometheus_client::{
 /// The media type of [`render`].
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// From a review that is answered from memory to a search of a whole directory.
+/// The buckets of every duration, in seconds. They span a review that is answered from memory and a search of a whole
+/// directory.
 const BUCKETS: [f64; 12] = [0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
-type Labels = Vec<(&'static str, &'static str)>;
+type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
-type KindCounters = Family<[(&'static str, String); 1], Counter>;
 type Durations = Family<Labels, Histogram, fn() -> Histogram>;
-type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
+type Gauges = Family<Labels, Gauge>;
 
+fn owned(labels: &[(&'static str, &str)]) -> Labels {
+    labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect()
+}
+
+/// Makes a family without series. `Default` would do, except that a histogram needs its buckets.
 trait Empty {
     fn empty() -> Self;
 }
 
 impl Empty for Counters {
-    fn empty() -> Self {
-        Self::default()
-    }
-}
-
-impl Empty for KindCounters {
     fn empty() -> Self {
         Self::default()
     }
@@ -85,7 +84,7 @@ metrics! {
     reconcile_operations: Counters = "Reconciles that have ended",
     reconcile_failures: Counters = "Reconciles that ended in an error and will be tried again",
     reconcile_duration_seconds: Durations = "How long a reconcile took",
-    watch_errors: KindCounters = "Failures to list or watch a kind of object",
+    watch_errors: Counters = "Failures to list or watch a kind of object",
     kanidm_sdk_calls: Counters = "Requests to Kanidm's API",
     kanidm_sdk_call_duration_seconds: Durations = "How long Kanidm took to answer",
     kanidm_backup_outcomes: Counters = "KanidmBackups that have ended",
@@ -104,16 +103,17 @@ metrics! {
 pub struct Metric<F>(F);
 
 impl Metric<Counters> {
-    /// Counts one, or with `false` only starts the series: a rate cannot see the first step of one that was absent.
-    pub fn count(&self, labels: &[(&'static str, &'static str)], has_happened: bool) {
-        self.0.get_or_create(&labels.to_vec()).inc_by(has_happened.into());
+    /// Counts one. With `false` it only creates the series at zero, because Prometheus's `rate` misses the first
+    /// increase of a series that was absent.
+    pub fn count(&self, labels: &[(&'static str, &str)], has_happened: bool) {
+        self.0.get_or_create(&owned(labels)).inc_by(has_happened.into());
     }
 }
 
 impl Metric<Durations> {
     /// Records one.
-    pub fn observe(&self, labels: &[(&'static str, &'static str)], duration: Duration) {
-        self.0.get_or_create(&labels.to_vec()).observe(duration.as_secs_f64());
+    pub fn observe(&self, labels: &[(&'static str, &str)], duration: Duration) {
+        self.0.get_or_create(&owned(labels)).observe(duration.as_secs_f64());
     }
 }
 
@@ -125,27 +125,23 @@ impl Metric<Gauges> {
 
     /// A value for [`Readings::publish`].
     pub fn reading(&'static self, labels: &[(&'static str, &str)], value: i64) -> Reading {
-        Reading {
-            family: &self.0,
-            labels: labels.iter().map(|(key, text)| (*key, (*text).to_owned())).collect(),
-            value,
-        }
+        Reading { family: &self.0, labels: owned(labels), value }
     }
 }
 
 /// The value of one series.
 pub struct Reading {
     family: &'static Gauges,
-    labels: Vec<(&'static str, String)>,
+    labels: Labels,
     value: i64,
 }
 
-/// Series that end with their owner, so that none outlives its server or our leadership.
+/// Series that are removed when this is dropped, so that none outlives its server or this replica's leadership.
 #[derive(Default)]
 pub struct Readings(Vec<Reading>);
 
 impl Readings {
-    /// Sets these, and ends those of the last call that are not among them.
+    /// Sets these series, and removes those of the last call that are not among them.
     pub fn publish(&mut self, readings: Vec<Reading>) {
         for Reading { family, labels, value } in &readings {
             family.get_or_create(labels).set(*value);
@@ -178,7 +174,7 @@ pub async fn reconcile<T, E>(controller: &'static str, work: impl Future<Output 
 /// Logs and counts the failure of a watch.
 pub fn watch_failed(kind: &str, error: &dyn Display) {
     tracing::warn!(%error, kind, "cannot watch");
-    METRICS.watch_errors.0.get_or_create(&[("kind", kind.to_owned())]).inc();
+    METRICS.watch_errors.count(&[("kind", kind)], true);
 }
 
 /// Every series, as OpenMetrics text.
