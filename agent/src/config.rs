@@ -7,15 +7,17 @@ use kaniward_client::roster::{Link, Roster};
 use serde::Deserialize;
 use toml::{Table, Value};
 
-/// What a server is running for. In any mode but the first, only its own pod can reach its HTTPS.
+/// What a server is running for. In every mode but `Serving`, it listens for HTTPS on loopback only, so no client
+/// reaches it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mode {
     Serving,
-    /// Its peers pull its last changes.
+    /// It is being removed, and runs only so that its peers can pull its last changes.
     Leaving,
     /// It has no peers, so that a copied volume stays as it was found.
     Isolated,
-    /// It has one supplier, since Kanidm would refresh from any of several, an empty one included.
+    /// It is being refreshed from this peer. No other is configured, because Kanidm would pick any of them, even an
+    /// empty one.
     Refreshing(Link),
 }
 
@@ -37,14 +39,14 @@ pub struct Config {
     pub digest: String,
 }
 
-/// The settings that the agent itself goes by.
+/// The settings of `server.toml` that the agent needs in order to talk to the server.
 #[derive(Deserialize)]
-pub struct Known {
+pub struct Endpoint {
     pub domain: String,
     bindaddress: SocketAddr,
 }
 
-impl Known {
+impl Endpoint {
     /// Where the server answers HTTPS, seen from inside its pod.
     pub fn local_address(&self) -> SocketAddr {
         let loopback: IpAddr = match self.bindaddress.ip() {
@@ -61,15 +63,16 @@ impl Config {
         Self { links: roster.links(pod), digest: roster.config_digest(pod, &settings), settings, roster }
     }
 
-    pub fn known(&self) -> Result<Known, Error> {
+    pub fn endpoint(&self) -> Result<Endpoint, Error> {
         Ok(toml::from_str(&self.settings)?)
     }
 
-    /// `automatic_refresh` is never written: with it, one empty peer can erase every node.
+    /// The text of `server.toml`. It never sets `automatic_refresh`, because with that one empty peer can erase every
+    /// node.
     pub fn render(&self, mode: &Mode) -> Result<String, Error> {
         let mut file: Table = toml::from_str(&self.settings)?;
         if *mode != Mode::Serving {
-            file.insert("bindaddress".to_owned(), self.known()?.local_address().to_string().into());
+            file.insert("bindaddress".to_owned(), self.endpoint()?.local_address().to_string().into());
             file.remove("ldapbindaddress");
         }
         if let Some(Value::Table(replication)) = file.get_mut("replication") {
@@ -92,6 +95,7 @@ impl Config {
     }
 }
 
+/// One peer as an entry of the `[replication]` table.
 fn agreement(link: Link) -> (String, Value) {
     let (type_, key) = match (link.pulls, link.supplies) {
         (true, true) => ("mutual-pull", "partner_cert"),

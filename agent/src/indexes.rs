@@ -11,17 +11,18 @@ use kaniward_api::{
 use tracing::{info, warn};
 
 use crate::{
-    Settings,
     kanidmd::{Kanidmd, cannot},
+    settings::Settings,
     volume,
 };
 
-/// A reindex first drops most indexes, so one that did not finish is owed under any version.
+/// What the marker says during a reindex. That starts by dropping most indexes, so one that was cut short must run
+/// again, whatever the version.
 const UNFINISHED: &str = "unfinished";
 
 /// The file that names the minor version which last indexed the database.
 fn marker(paths: &Paths) -> PathBuf {
-    volume::home(paths).join("indexed")
+    volume::agent_folder(paths).join("indexed")
 }
 
 fn is_due(minor: Minor, marked: Option<&str>, has_database: bool) -> bool {
@@ -29,7 +30,8 @@ fn is_due(minor: Minor, marked: Option<&str>, has_database: bool) -> bool {
     marked == Some(UNFINISHED) || (minor >= NEEDS_REINDEX_SINCE && !is_done)
 }
 
-/// The server must be stopped. It is started whatever comes of this, and then says more of any fault.
+/// Reindexes the stopped database if that is due. A failure only warns: the server is started anyway, and its log says
+/// more about what is wrong.
 pub async fn ensure(settings: &Settings, domain: &str, version: &str) {
     let paths = &settings.paths;
     let marked = fs::read_to_string(marker(paths)).ok();
@@ -39,7 +41,7 @@ pub async fn ensure(settings: &Settings, domain: &str, version: &str) {
         return;
     };
     let mark = |text: &str| {
-        volume::write_whole(&marker(paths), text.as_bytes(), 0o640).map_err(cannot("write", &marker(paths)))
+        volume::write_atomically(&marker(paths), text.as_bytes(), 0o640).map_err(cannot("write", &marker(paths)))
     };
     let reindex = async {
         mark(UNFINISHED)?;

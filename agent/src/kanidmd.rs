@@ -1,4 +1,4 @@
-//! Kanidm's commands on a database. They exit 0 on most failures, so each result is checked by what it shows.
+//! Running Kanidm's commands on a database. They exit with 0 on most failures, so each is checked by its output.
 
 use std::{
     fs, io,
@@ -11,9 +11,12 @@ use kaniward_archive::{Backup, is_gzip};
 use serde_json::json;
 use tokio::{process::Command, task::block_in_place};
 
-/// Variables that start like this can send a command's log elsewhere, or make it wait for a collector.
+use crate::settings::Settings;
+
+/// Variables with these prefixes are for the server only. They could send a command's log elsewhere, or make it wait
+/// for a trace collector.
 const SERVER_ONLY_PREFIXES: [&str; 3] = ["KANIDM_", "OTEL_", "RUST_LOG"];
-/// Except for these, which say how to open the database.
+/// The exceptions to those prefixes: every command needs these to open the database.
 const DATABASE_VARIABLES: [&str; 3] = ["KANIDM_CONFIG", "KANIDM_DB_FS_TYPE", "KANIDM_DB_ARC_SIZE"];
 
 /// What a restore or a reindex logs, before it claims success, if no server could start on the result.
@@ -21,14 +24,19 @@ const CANNOT_START: &str = "Unable to setup query server";
 
 /// The server program, with one configuration file.
 pub struct Kanidmd<'a> {
-    pub program: &'a Path,
-    pub config: PathBuf,
+    program: &'a Path,
+    config: PathBuf,
 }
 
 impl<'a> Kanidmd<'a> {
+    /// With the configuration that the pod's server runs with.
+    pub fn of_server(settings: &'a Settings) -> Self {
+        Self { program: &settings.kanidmd, config: settings.paths.config() }
+    }
+
     /// For the database in `data`, which no server has open. Its configuration goes into `scratch`.
     pub fn offline(program: &'a Path, domain: &str, data: &Path, scratch: &Path) -> Result<Self, String> {
-        // It insists on TLS files, and never reads them.
+        // Kanidm requires the TLS settings, although these commands never read the files.
         let settings = json!({
             "version": "2", "domain": domain, "origin": format!("https://{domain}"), "db_path": data.join("kanidm.db"),
             "tls_chain": "/dev/null", "tls_key": "/dev/null",
@@ -48,8 +56,8 @@ impl<'a> Kanidmd<'a> {
         command
     }
 
-    /// A command beside the server, without the variables that the user meant for that.
-    fn tool(&self) -> Command {
+    /// A command other than the server itself, without the variables that the user set for the server.
+    fn side_command(&self) -> Command {
         let mut command = self.command();
         for (name, _) in std::env::vars_os().filter(|(name, _)| is_server_only(&name.to_string_lossy())) {
             command.env_remove(name);
@@ -58,25 +66,26 @@ impl<'a> Kanidmd<'a> {
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<Output, String> {
-        self.tool().args(arguments).output().await.map_err(cannot("run", self.program))
+        self.side_command().args(arguments).output().await.map_err(cannot("run", self.program))
     }
 
     /// Its version, such as `1.10.5`.
     pub async fn version(&self) -> io::Result<String> {
-        let output = self.tool().arg("version").output().await?;
+        let output = self.side_command().arg("version").output().await?;
         Ok(String::from_utf8_lossy(&output.stdout).split_whitespace().nth(1).unwrap_or("unknown").to_owned())
     }
 
-    /// A good backup, and its file. This works beside a running server.
-    pub async fn back_up(&self) -> Result<(Backup, Vec<u8>), String> {
+    /// Makes a backup, and returns what `read` makes of it along with the file. This works beside a running server.
+    pub async fn back_up<T>(&self, read: fn(&[u8]) -> Result<T, String>) -> Result<(T, Vec<u8>), String> {
         let output = self.run(&["scripting", "backup"]).await?;
-        let backup = block_in_place(|| Backup::read(&output.stdout));
+        let backup = block_in_place(|| read(&output.stdout));
         let backup =
-            backup.map_err(|why| format!("Kanidm's backup is no good: {why}. {}", complaint(&output.stderr)))?;
+            backup.map_err(|why| format!("Kanidm's backup is no good: {why}. {}", first_error(&output.stderr)))?;
         Ok((backup, output.stdout))
     }
 
-    /// Makes a database of a file, and proves it by reading it back. Nothing stops it from doing that to a live one.
+    /// Restores a backup, and proves the result by backing it up again. The caller must make sure that no server has
+    /// the database open, because Kanidm does not check.
     ///
     /// `database verify` is no proof: it fails on every database that 1.11 created, and on a dangling reference.
     pub async fn restore(&self, backup: &Backup, file: &[u8]) -> Result<(), String> {
@@ -89,9 +98,9 @@ impl<'a> Kanidmd<'a> {
         }
         let path = self.config.with_file_name(if is_gzip(file) { "backup.json.gz" } else { "backup.json" });
         fs::write(&path, file).map_err(cannot("write", &path))?;
-        let complaint = self.rebuild(&["database", "restore", &path.to_string_lossy()]).await?;
-        let checked = self.back_up().await.and_then(|(read_back, _)| backup.check_read_back(&read_back));
-        checked.map_err(|why| format!("The restored database is not whole: {why}. {complaint}"))
+        let logged = self.rebuild(&["database", "restore", &path.to_string_lossy()]).await?;
+        let checked = self.back_up(Backup::read).await.and_then(|(read_back, _)| backup.check_read_back(&read_back));
+        checked.map_err(|why| format!("The restored database is not whole: {why}. {logged}"))
     }
 
     /// Builds every index anew, after creating or migrating the database as a server would.
@@ -99,14 +108,15 @@ impl<'a> Kanidmd<'a> {
         self.rebuild(&["database", "reindex"]).await.map(drop)
     }
 
-    /// Runs a command that ends by opening the database as a server does. Returns the first error that it got past.
+    /// Runs a command that ends by opening the database as a server does. If it succeeds, returns the first error that
+    /// it logged on the way, or an empty text.
     async fn rebuild(&self, arguments: &[&str]) -> Result<String, String> {
         let Output { status, stdout, stderr } = self.run(arguments).await?;
         let log = [stdout, stderr].concat();
         if !status.success() || String::from_utf8_lossy(&log).contains(CANNOT_START) {
-            return Err(format!("`kanidmd {}` failed ({status}). {}", arguments[..2].join(" "), complaint(&log)));
+            return Err(format!("`kanidmd {}` failed ({status}). {}", arguments[..2].join(" "), first_error(&log)));
         }
-        Ok(complaint(&log))
+        Ok(first_error(&log))
     }
 }
 
@@ -115,12 +125,13 @@ fn is_server_only(variable: &str) -> bool {
 }
 
 /// The first error in Kanidm's log.
-fn complaint(log: &[u8]) -> String {
+fn first_error(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(log);
     let line = log.lines().find(|line| line.contains("ERROR")).unwrap_or_default();
     format!("{:.300}", line.rsplit("[error]: ").next().unwrap_or(line))
 }
 
+/// For `map_err`: turns an I/O error into "cannot `what` `path`: cause".
 pub fn cannot(what: &str, path: &Path) -> impl FnOnce(io::Error) -> String + use<> {
     let subject = format!("cannot {what} {}", path.display());
     move |error| format!("{subject}: {error}")

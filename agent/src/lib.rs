@@ -1,54 +1,41 @@
 //! The supervisor inside each Kanidm pod.
 //!
-//! It runs `kanidmd` as its child, decides whether the pod is Ready, and takes a few fixed orders
-//! from the controller over mutual TLS. All that it needs is mounted, so it works with the operator
-//! down, and it never writes into Kanidm's database.
+//! It runs `kanidmd` as its child, decides whether the pod is Ready, and takes a few fixed orders from the controller
+//! over mutual TLS. All that it needs is mounted, so it works with the operator down, and it never writes into Kanidm's
+//! database.
+//!
+//! Start reading at `supervisor`: it is the one task that changes anything. `routes` passes requests to it, and answers
+//! from the `view` that it publishes. `task` is a separate entry point, for the Jobs of backups and restores.
 
+mod backoff;
+mod backup_folder;
 mod config;
-mod inbox;
+mod heartbeats;
 mod indexes;
 mod kanidmd;
+mod mounted;
 mod process;
-mod provenance;
 pub mod readiness;
+mod replication;
+mod request;
 mod routes;
-mod shelf;
-mod standing;
+mod settings;
 mod supervisor;
-mod sync;
 mod task;
+mod tls;
+mod view;
 mod volume;
+mod volume_state;
 
-use std::{
-    io,
-    net::IpAddr,
-    path::{Path, PathBuf},
-};
+use std::{io, path::Path};
 
-use kaniward_api::layout::Paths;
 use kaniward_server::{bind, probes, serve_http, serve_https};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+pub use settings::Settings;
 use supervisor::Supervisor;
 pub use task::perform;
-
-/// How to run one agent.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The name of the pod.
-    pub pod: String,
-    /// Where the volumes are.
-    pub paths: Paths,
-    /// The server program.
-    pub kanidmd: PathBuf,
-    /// The address to listen on; every one if absent.
-    pub listen_address: Option<IpAddr>,
-    /// The port for orders.
-    pub agent_port: u16,
-    /// The port for probes.
-    pub probe_port: u16,
-}
 
 /// Copies this program into `directory`, from where the Kanidm container runs it.
 pub fn install(directory: &Path) -> io::Result<()> {

@@ -14,6 +14,7 @@ use kaniward_client::{
     socket::AdminSocket,
 };
 use rustix::process::{Pid, Signal, kill_process};
+use secrecy::ExposeSecret;
 use tokio::{
     net::lookup_host,
     process::Child,
@@ -22,19 +23,19 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    Settings,
     config::{self, Config, Mode},
-    inbox::Pair,
     kanidmd::Kanidmd,
-    volume::write_whole,
+    settings::Settings,
+    tls::{PemFiles, RecentCertificates, ServerTls},
+    volume::write_atomically,
 };
 
-/// Inside the pod's grace period of 30 s.
+/// How long the server gets to stop before it is killed. It must fit into the pod's grace period of 30 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Kanidm never finishes stopping while a supplier's name does not resolve, so it then gets only this long.
-const HOPELESS_STOP_TIMEOUT: Duration = Duration::from_secs(2);
+const UNRESOLVED_STOP_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-const PRIVATE: u32 = 0o400;
+const OWNER_READ_ONLY: u32 = 0o400;
 
 /// Why the server is not running.
 #[derive(Debug, thiserror::Error)]
@@ -51,13 +52,6 @@ pub enum StartError {
     Client(#[from] kaniward_client::Error),
 }
 
-/// A TLS pair that is known to be usable.
-#[derive(Clone)]
-pub struct ServerTls {
-    pub pair: Pair,
-    pub leaf: Certificate,
-}
-
 /// A running server.
 pub struct Process {
     child: Child,
@@ -70,20 +64,21 @@ pub struct Process {
     pub version: String,
     /// Its replication certificate, once it has answered.
     pub identity: Option<Certificate>,
-    /// What it may be presenting, newest last: a reload is not confirmed.
-    pub certificates: Vec<Certificate>,
-    tls: Pair,
-    /// It should present another certificate, and cannot safely be told to.
+    /// The certificates that it may be presenting. Kanidm does not confirm a reload, so the previous one stays
+    /// possible.
+    pub certificates: RecentCertificates,
+    tls: PemFiles,
+    /// The TLS Secret has a newer certificate, and a reload is not safe. See [`Self::peer_that_blocks_reload`].
     pub stale_certificate: bool,
     suppliers: Vec<String>,
     /// What the last examination found.
-    known: Option<Database>,
+    last_found: Option<Database>,
 }
 
 impl Process {
     /// The version of the server program, such as `1.10.5`.
     pub async fn version(settings: &Settings) -> Result<String, StartError> {
-        kanidmd(settings).version().await.map_err(|error| cannot_run(settings, error))
+        Kanidmd::of_server(settings).version().await.map_err(|error| cannot_run(settings, error))
     }
 
     pub fn start(
@@ -94,29 +89,35 @@ impl Process {
         version: String,
     ) -> Result<Self, StartError> {
         let paths = &settings.paths;
-        let known = config.known()?;
-        let certificates = vec![tls.leaf.clone()];
-        let https = Server::new(known.local_address(), &certificates)?;
-        write_whole(&paths.config(), config.render(&mode)?.as_bytes(), PRIVATE).map_err(StartError::Stage)?;
-        stage_tls(paths, &tls.pair).map_err(StartError::Stage)?;
+        let endpoint = config.endpoint()?;
+        let mut certificates = RecentCertificates::default();
+        certificates.push(tls.leaf.clone());
+        let https = Server::new(endpoint.local_address(), certificates.as_slice())?;
+        write_atomically(&paths.config(), config.render(&mode)?.as_bytes(), OWNER_READ_ONLY)
+            .map_err(StartError::Stage)?;
+        stage_tls(paths, &tls.files).map_err(StartError::Stage)?;
 
-        let child = kanidmd(settings).command().arg("server").spawn().map_err(|error| cannot_run(settings, error))?;
+        let child = Kanidmd::of_server(settings)
+            .command()
+            .arg("server")
+            .spawn()
+            .map_err(|error| cannot_run(settings, error))?;
         info!(version, "started the server");
         Ok(Self {
             child,
-            address: known.local_address(),
+            address: endpoint.local_address(),
             https,
             socket: AdminSocket(paths.socket()),
             suppliers: config.suppliers(&mode),
             mode,
             config_digest: config.digest.clone(),
-            domain_name: known.domain,
+            domain_name: endpoint.domain,
             version,
             identity: None,
             certificates,
-            tls: tls.pair.clone(),
+            tls: tls.files.clone(),
             stale_certificate: false,
-            known: None,
+            last_found: None,
         })
     }
 
@@ -126,21 +127,22 @@ impl Process {
         if self.identity.is_none() {
             self.identity = Some(self.socket.replication_certificate().await?);
         }
-        // A password cannot be unset, and asking fills Kanidm's log.
+        // A password cannot be unset, so once one is found a ping is enough. Asking each time would fill Kanidm's log.
         let holds_data =
-            if self.known.as_ref().is_some_and(|known| known.holds_data && known.domain_uuid == domain.uuid) {
+            if self.last_found.as_ref().is_some_and(|last| last.holds_data && last.domain_uuid == domain.uuid) {
                 self.https.ping().await.map(|()| true)?
             } else {
                 self.https.has_credential(Account::IdmAdmin.name()).await?
             };
-        Ok(self.known.insert(Database { domain_uuid: domain.uuid, domain_name: domain.name, holds_data }).clone())
+        Ok(self.last_found.insert(Database { domain_uuid: domain.uuid, domain_name: domain.name, holds_data }).clone())
     }
 
     pub fn presents(&self, tls: &ServerTls) -> bool {
-        self.tls == tls.pair
+        self.tls == tls.files
     }
 
-    /// A reload waits for the task of each supplier, and one whose name does not resolve never ends.
+    /// A supplier whose name does not resolve. Kanidm's reload waits for the replication task of each supplier, and
+    /// that one's would never end.
     pub async fn peer_that_blocks_reload(&self) -> Option<String> {
         if Minor::parse(&self.version).is_some_and(|minor| minor < RELOAD_NEEDS_DNS_SINCE) {
             return None;
@@ -150,11 +152,11 @@ impl Process {
 
     /// Makes the server present `tls`.
     pub async fn present(&mut self, paths: &Paths, tls: &ServerTls) -> Result<(), StartError> {
-        stage_tls(paths, &tls.pair).map_err(StartError::Stage)?;
+        stage_tls(paths, &tls.files).map_err(StartError::Stage)?;
         self.socket.reload().await?;
-        self.certificates = self.certificates.pop().into_iter().chain([tls.leaf.clone()]).collect();
-        self.https = Server::new(self.address, &self.certificates)?;
-        self.tls = tls.pair.clone();
+        self.certificates.push(tls.leaf.clone());
+        self.https = Server::new(self.address, self.certificates.as_slice())?;
+        self.tls = tls.files.clone();
         info!(not_after = %tls.leaf.not_after, "reloaded the TLS certificate");
         Ok(())
     }
@@ -172,13 +174,13 @@ impl Process {
         if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(pid, Signal::TERM)?;
         }
-        let patience = async {
-            let is_hopeless = first_unresolved(&self.suppliers).await.is_some();
-            sleep(if is_hopeless { HOPELESS_STOP_TIMEOUT } else { STOP_TIMEOUT }).await;
+        let deadline = async {
+            let cannot_finish = first_unresolved(&self.suppliers).await.is_some();
+            sleep(if cannot_finish { UNRESOLVED_STOP_TIMEOUT } else { STOP_TIMEOUT }).await;
         };
         tokio::select! {
             status = self.child.wait() => return status.map(drop),
-            () = patience => {}
+            () = deadline => {}
         }
         warn!("the server did not stop in time; killing it");
         self.child.kill().await
@@ -195,12 +197,8 @@ fn cannot_run(settings: &Settings, error: io::Error) -> StartError {
     StartError::Run(settings.kanidmd.display().to_string(), error)
 }
 
-fn kanidmd(settings: &Settings) -> Kanidmd<'_> {
-    Kanidmd { program: &settings.kanidmd, config: settings.paths.config() }
-}
-
-/// The server reads copies, so that it never sees a half-updated, bad or deleted Secret.
-fn stage_tls(paths: &Paths, pair: &Pair) -> io::Result<()> {
-    write_whole(&paths.served_chain(), &pair.public, PRIVATE)?;
-    write_whole(&paths.served_key(), &pair.private, PRIVATE)
+/// Copies the chain and the key for the server, so that it never sees a Secret that is half updated, bad or deleted.
+fn stage_tls(paths: &Paths, files: &PemFiles) -> io::Result<()> {
+    write_atomically(&paths.served_chain(), &files.public, OWNER_READ_ONLY)?;
+    write_atomically(&paths.served_key(), files.private.expose_secret(), OWNER_READ_ONLY)
 }

@@ -17,22 +17,16 @@ use tokio::{
 };
 
 use crate::{
-    shelf,
-    supervisor::{Refusal, View},
+    backup_folder,
+    request::{Refusal, ReplySender, Request},
+    view::View,
     volume,
 };
 
-/// Kanidm builds a backup in memory too.
+/// The largest backup that can be staged. Holding it in memory is acceptable, since Kanidm does the same to make one.
 const MAX_BACKUP: usize = 1 << 30;
 
-/// Something for the supervisor to do, and where its result goes.
-pub enum Envelope {
-    Order(Order, oneshot::Sender<Result<Outcome, Refusal>>),
-    /// With the domain that the node must be in.
-    Export(String, oneshot::Sender<Result<Vec<u8>, Refusal>>),
-}
-
-type Supervisor = mpsc::Sender<Envelope>;
+type Supervisor = mpsc::Sender<Request>;
 type Reply<T> = Result<T, (StatusCode, String)>;
 
 pub fn routes(view: watch::Receiver<View>, supervisor: Supervisor, paths: Paths) -> Router {
@@ -40,7 +34,7 @@ pub fn routes(view: watch::Receiver<View>, supervisor: Supervisor, paths: Paths)
         .route(REPORT_PATH, get(report).with_state(view))
         .route(ORDER_PATH, post(order).with_state(supervisor.clone()))
         .route(&format!("{EXPORT_PATH}/{{domain}}"), get(export).with_state(supervisor))
-        .route(KEPT_PATH, post(kept).with_state(paths.clone()))
+        .route(KEPT_PATH, post(stored_backup).with_state(paths.clone()))
         .route(STAGE_PATH, put(stage).layer(DefaultBodyLimit::max(MAX_BACKUP)).with_state(paths))
 }
 
@@ -49,40 +43,37 @@ async fn report(State(view): State<watch::Receiver<View>>) -> Json<Report> {
 }
 
 async fn order(State(supervisor): State<Supervisor>, Json(order): Json<Order>) -> Reply<Json<Outcome>> {
-    ask(&supervisor, |reply| Envelope::Order(order, reply)).await.map(Json)
+    send_request(&supervisor, |reply| Request::Order { order, reply }).await.map(Json)
 }
 
-async fn export(State(supervisor): State<Supervisor>, Path(domain): Path<String>) -> Reply<Vec<u8>> {
-    ask(&supervisor, |reply| Envelope::Export(domain, reply)).await
+async fn export(State(supervisor): State<Supervisor>, Path(domain_uuid): Path<String>) -> Reply<Vec<u8>> {
+    send_request(&supervisor, |reply| Request::Export { domain_uuid, reply }).await
 }
 
-async fn kept(State(paths): State<Paths>, Json(name): Json<String>) -> Reply<Vec<u8>> {
+async fn stored_backup(State(paths): State<Paths>, Json(name): Json<String>) -> Reply<Vec<u8>> {
     if !is_file_name(&name) {
         return Err((StatusCode::BAD_REQUEST, "that is not a file in the backup folder".to_owned()));
     }
-    tokio::fs::read(paths.backups().join(name)).await.map_err(|error| failure(&error))
+    tokio::fs::read(paths.backups().join(name)).await.map_err(|error| io_failure(&error))
 }
 
 async fn stage(State(paths): State<Paths>, file: Bytes) -> Reply<()> {
     let write = || {
-        fs::create_dir_all(volume::home(&paths))
-            .and_then(|()| volume::write_whole(&shelf::staged(&paths), &file, 0o600))
+        fs::create_dir_all(volume::agent_folder(&paths))
+            .and_then(|()| volume::write_atomically(&backup_folder::staged(&paths), &file, 0o600))
     };
-    block_in_place(write).map_err(|error| failure(&error))
+    block_in_place(write).map_err(|error| io_failure(&error))
 }
 
-fn failure(error: &io::Error) -> (StatusCode, String) {
+fn io_failure(error: &io::Error) -> (StatusCode, String) {
     let is_absent = error.kind() == io::ErrorKind::NotFound;
     (if is_absent { StatusCode::NOT_FOUND } else { StatusCode::INTERNAL_SERVER_ERROR }, error.to_string())
 }
 
-async fn ask<T>(
-    supervisor: &Supervisor,
-    envelope: impl FnOnce(oneshot::Sender<Result<T, Refusal>>) -> Envelope,
-) -> Reply<T> {
+async fn send_request<T>(supervisor: &Supervisor, request: impl FnOnce(ReplySender<T>) -> Request) -> Reply<T> {
     let stopping = || (StatusCode::SERVICE_UNAVAILABLE, "the agent is stopping".to_owned());
     let (reply, outcome) = oneshot::channel();
-    supervisor.send(envelope(reply)).await.map_err(|_| stopping())?;
+    supervisor.send(request(reply)).await.map_err(|_| stopping())?;
     outcome.await.map_err(|_| stopping())?.map_err(|refusal| match refusal {
         Refusal::Stale(_) => (StatusCode::CONFLICT, refusal.to_string()),
         Refusal::Failed(_) => (StatusCode::INTERNAL_SERVER_ERROR, refusal.to_string()),

@@ -7,7 +7,7 @@ use kaniward_api::{
     names::is_export_of,
     task::{Destination, Origin, Task, TaskResult},
 };
-use kaniward_archive::Backup;
+use kaniward_archive::{Backup, CheckedBackup};
 use kaniward_certs::{Certificate, Identity};
 use kaniward_client::{Error, agent::Agent};
 use tokio::{net::lookup_host, time::sleep};
@@ -15,29 +15,31 @@ use tracing::info;
 
 use crate::{
     kanidmd::{Kanidmd, cannot},
-    volume::write_whole,
+    volume::write_atomically,
 };
 
-/// Long enough for a server's pod to be replaced.
+/// With the pause, these attempts last long enough for a server's pod to be replaced.
 const ATTEMPTS: u32 = 30;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// Carries a task out, and returns what is in the backup or why it could not.
 pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskResult, String> {
-    let (file, name) = fetch(task, paths, program).await?;
-    let backup = Backup::read(&file).map_err(|why| format!("{name} cannot be restored: {why}"))?;
+    let Fetched { file, name } = fetch(task, paths, program).await?;
+    let CheckedBackup { backup, dangling_references } =
+        CheckedBackup::read(&file).map_err(|why| format!("{name} cannot be restored: {why}"))?;
     let found = &backup.contents;
     let expected = &task.expected;
-    for (what, is, should) in [
+    for (what, actual, wanted) in [
         ("domain", &backup.domain_name, &task.domain),
         ("domain UUID", &found.domain_uuid, &expected.domain_uuid),
         ("checksum", &found.checksum, &expected.checksum),
     ] {
-        if !should.is_empty() && is != should {
-            return Err(format!("{name} has the {what} {is}, not {should}"));
+        if !wanted.is_empty() && actual != wanted {
+            return Err(format!("{name} has the {what} {actual}, not {wanted}"));
         }
     }
-    // A file that is only looked for passed its trial when it was written, perhaps under another version.
+    // A file that is only being inspected gets no trial restore. It passed one when it was written, perhaps under
+    // another version of Kanidm.
     if !matches!(task.to, Destination::Nowhere) {
         let is_trial = !matches!(task.to, Destination::Volume);
         let data = if is_trial { paths.scratch.join("trial") } else { paths.data.clone() };
@@ -48,7 +50,7 @@ pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskR
 
     let write = |name: &str, content: &[u8]| {
         let path = paths.archive.join(name);
-        write_whole(&path, content, 0o640).map_err(cannot("write", &path))
+        write_atomically(&path, content, 0o640).map_err(cannot("write", &path))
     };
     match &task.to {
         Destination::File(name, ldif) => {
@@ -56,7 +58,7 @@ pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskR
             ldif.iter().try_for_each(|name| write(name, backup.to_ldif(&task.kanidm).as_bytes()))?;
         }
         Destination::Server(address) => {
-            insist(async || reach(paths, address).await?.stage(file.clone()).await)
+            with_retries(async || connect(paths, address).await?.stage(file.clone()).await)
                 .await
                 .map_err(|error| format!("cannot send it to {address}: {error}"))?;
         }
@@ -64,27 +66,32 @@ pub async fn perform(task: &Task, paths: &Paths, program: &Path) -> Result<TaskR
     }
     Ok(TaskResult {
         file: matches!(task.from, Origin::LastExport(_)).then_some(name),
-        warnings: backup.dangling_references(),
+        warnings: dangling_references,
         contents: backup.contents,
     })
 }
 
-/// The file, and what to call it.
-async fn fetch(task: &Task, paths: &Paths, program: &Path) -> Result<(Vec<u8>, String), String> {
+struct Fetched {
+    file: Vec<u8>,
+    /// What to call it in a message.
+    name: String,
+}
+
+async fn fetch(task: &Task, paths: &Paths, program: &Path) -> Result<Fetched, String> {
     match &task.from {
         Origin::Server(address) => {
-            let file = insist(async || reach(paths, address).await?.export(&task.expected.domain_uuid).await).await;
-            Ok((file.map_err(|error| format!("cannot get a backup from {address}: {error}"))?, "The backup".to_owned()))
+            let file =
+                with_retries(async || connect(paths, address).await?.export(&task.expected.domain_uuid).await).await;
+            let file = file.map_err(|error| format!("cannot get a backup from {address}: {error}"))?;
+            Ok(Fetched { file, name: "The backup".to_owned() })
         }
         Origin::Kept(name, addresses) => {
             for address in addresses {
-                match insist(async || reach(paths, address).await?.kept_backup(name).await).await {
+                match with_retries(async || connect(paths, address).await?.kept_backup(name).await).await {
                     Err(Error::Status { status: 404, .. }) => {}
                     file => {
-                        return Ok((
-                            file.map_err(|error| format!("cannot get {name} from {address}: {error}"))?,
-                            name.clone(),
-                        ));
+                        let file = file.map_err(|error| format!("cannot get {name} from {address}: {error}"))?;
+                        return Ok(Fetched { file, name: name.clone() });
                     }
                 }
             }
@@ -94,8 +101,9 @@ async fn fetch(task: &Task, paths: &Paths, program: &Path) -> Result<(Vec<u8>, S
             Err("the clone has no database: its storage class ignored the snapshot".to_owned())
         }
         Origin::Clone => {
-            let (_, file) = Kanidmd::offline(program, &task.domain, &paths.data, &paths.scratch)?.back_up().await?;
-            Ok((file, "The backup".to_owned()))
+            let (_, file) =
+                Kanidmd::offline(program, &task.domain, &paths.data, &paths.scratch)?.back_up(Backup::read).await?;
+            Ok(Fetched { file, name: "The backup".to_owned() })
         }
         Origin::File(name) => read_from_claim(paths, name.clone()),
         Origin::LastExport(backup) => {
@@ -107,14 +115,14 @@ async fn fetch(task: &Task, paths: &Paths, program: &Path) -> Result<(Vec<u8>, S
     }
 }
 
-fn read_from_claim(paths: &Paths, name: String) -> Result<(Vec<u8>, String), String> {
+fn read_from_claim(paths: &Paths, name: String) -> Result<Fetched, String> {
     let file =
         fs::read(paths.archive.join(&name)).map_err(|error| format!("cannot read {name} on the claim: {error}"))?;
-    Ok((file, name))
+    Ok(Fetched { file, name })
 }
 
 /// Tries again while an agent does not answer, or its server is between two runs.
-async fn insist<T>(call: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+async fn with_retries<T>(call: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     for _ in 1..ATTEMPTS {
         match call().await {
             Err(error @ (Error::Transport(_) | Error::Status { status: 409 | 503, .. })) => {
@@ -127,7 +135,7 @@ async fn insist<T>(call: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error>
     call().await
 }
 
-async fn reach(paths: &Paths, address: &str) -> Result<Agent, Error> {
+async fn connect(paths: &Paths, address: &str) -> Result<Agent, Error> {
     let unreachable = |error: std::io::Error| Error::Transport(error.to_string());
     let read = |name: &str| fs::read(paths.inbox.join(name)).map_err(unreachable);
     let operator = read(OPERATOR_IDENTITY_FILE)?;

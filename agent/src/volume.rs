@@ -11,33 +11,34 @@ use jiff::Timestamp;
 use kaniward_api::{layout::Paths, version::Minor};
 use tracing::info;
 
-/// The database is last, so that a move that is cut short never leaves a stale log beside a new one.
+/// The suffixes of SQLite's files. The database itself comes last, so that a move that is cut short never leaves an old
+/// write-ahead log beside a new database.
 const SUFFIXES: [&str; 3] = ["-shm", "-wal", ""];
 const SET_ASIDE_PREFIX: &str = "set-aside-";
 const UPGRADE_PREFIX: &str = "before-upgrade-";
 const REFRESH_PREFIX: &str = "before-refresh-";
 const COPIES_KEPT: usize = 2;
-/// Whatever has this name is on its way in or out, and counts for nothing.
+/// The name of a folder while it is being written or deleted. Its content is never used.
 const INCOMPLETE: &str = "incomplete";
 /// The database as it was before a refresh that has not been accepted yet.
 const REFRESHING: &str = "refreshing";
 
 /// The agent's own folder on the volume.
-pub fn home(paths: &Paths) -> PathBuf {
+pub fn agent_folder(paths: &Paths) -> PathBuf {
     paths.data.join("kaniward")
 }
 
 /// Replaces a file so that no reader and no crash finds a part of it.
-pub fn write_whole(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let staged = path.with_added_extension("new");
     fs::remove_file(&staged).ok();
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&staged)?;
-    // On a full disk, a part would only make things worse.
+    // A partly written file is removed, so that it does not take up more of a full disk.
     file.write_all(content).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&staged)))?;
     fs::rename(staged, path)
 }
 
-/// Each file of the database, with its namesake in `folder`.
+/// The path of each file of the live database, and the path of the same file in `folder`.
 fn files(paths: &Paths, folder: &Path) -> [(PathBuf, PathBuf); 3] {
     SUFFIXES.map(|suffix| {
         let mut name = paths.database().file_name().unwrap_or_default().to_owned();
@@ -59,21 +60,22 @@ fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
 
 fn rename(paths: &Paths, from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
-    File::open(home(paths))?.sync_all()
+    File::open(agent_folder(paths))?.sync_all()
 }
 
 fn clear_incomplete(paths: &Paths) -> io::Result<PathBuf> {
-    let folder = home(paths).join(INCOMPLETE);
+    let folder = agent_folder(paths).join(INCOMPLETE);
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     Ok(folder)
 }
 
-/// Only a whole copy gets a name that counts, so a full disk cannot push good ones out.
+/// Copies the database to `folder`. The copy gets that name only once it is whole, so that partial copies on a full
+/// disk cannot cause good ones to be pruned.
 fn copy(paths: &Paths, folder: &Path) -> io::Result<()> {
     let staged = clear_incomplete(paths)?;
-    let version = home(paths).join("version");
+    let version = agent_folder(paths).join("version");
     let copy_version = |()| if version.exists() { copy_file(&version, &staged.join("version")) } else { Ok(()) };
     let copied = transfer(paths, &staged, copy_file).and_then(copy_version);
     copied.and_then(|()| rename(paths, &staged, folder)).inspect_err(|_| drop(clear_incomplete(paths)))
@@ -84,19 +86,19 @@ fn discard(paths: &Paths, folder: &Path) -> io::Result<()> {
     clear_incomplete(paths).map(drop)
 }
 
-fn stamped(paths: &Paths, prefix: &str, now: Timestamp) -> PathBuf {
-    home(paths).join(format!("{prefix}{}", now.strftime("%Y%m%dT%H%M%S%.3fZ")))
+fn timestamped_folder(paths: &Paths, prefix: &str, now: Timestamp) -> PathBuf {
+    agent_folder(paths).join(format!("{prefix}{}", now.strftime("%Y%m%dT%H%M%S%.3fZ")))
 }
 
 /// Empties the node by moving its database away. Such a folder is never removed.
 pub fn set_aside(paths: &Paths, now: Timestamp) -> io::Result<()> {
-    let folder = stamped(paths, SET_ASIDE_PREFIX, now);
+    let folder = timestamped_folder(paths, SET_ASIDE_PREFIX, now);
     transfer(paths, &folder, |from, to| fs::rename(from, to))?;
     info!(folder = %folder.display(), "moved the database aside");
     Ok(())
 }
 
-/// Makes the database in `folder` that of an empty node. A server that starts halfway finds no database.
+/// Moves the database in `folder` into an empty node. If that is cut short, the server finds no database at all.
 pub fn move_in(paths: &Paths, folder: &Path) -> io::Result<()> {
     files(paths, folder).iter().filter(|(_, new)| new.exists()).try_for_each(|(live, new)| {
         File::open(new)?.sync_all()?;
@@ -110,42 +112,42 @@ pub fn move_in(paths: &Paths, folder: &Path) -> io::Result<()> {
 /// Doing this at start covers every route to a new image, a drained node included. A database that
 /// holds no data is moved aside instead, so that it cannot keep an older version from starting.
 pub fn prepare_for(version: &str, is_empty: bool, paths: &Paths, now: Timestamp) -> io::Result<()> {
-    let record = home(paths).join("version");
+    let record = agent_folder(paths).join("version");
     let last = fs::read_to_string(&record).unwrap_or_default();
     if last == version {
         return Ok(());
     }
-    fs::create_dir_all(home(paths))?;
+    fs::create_dir_all(agent_folder(paths))?;
     if paths.database().exists() && is_empty && Minor::parse(version) < Minor::parse(&last) {
         set_aside(paths, now)?;
     } else if paths.database().exists() {
-        let folder = stamped(paths, UPGRADE_PREFIX, now);
+        let folder = timestamped_folder(paths, UPGRADE_PREFIX, now);
         copy(paths, &folder)?;
         info!(folder = %folder.display(), version, "copied the database before a change of version");
         prune(paths, UPGRADE_PREFIX)?;
     }
-    write_whole(&record, version.as_bytes(), 0o640)
+    write_atomically(&record, version.as_bytes(), 0o640)
 }
 
 /// Copies the database, to be put back unless [`finish_refresh`] follows.
 pub fn begin_refresh(paths: &Paths) -> io::Result<()> {
-    copy(paths, &home(paths).join(REFRESHING))
+    copy(paths, &agent_folder(paths).join(REFRESHING))
 }
 
 /// How long to keep the database that a refresh has replaced.
 #[derive(Clone, Copy)]
 pub enum Keep {
-    Not,
+    Never,
     Recent,
     Always,
 }
 
 pub fn finish_refresh(paths: &Paths, keep: Keep, now: Timestamp) -> io::Result<()> {
-    let copy = home(paths).join(REFRESHING);
+    let copy = agent_folder(paths).join(REFRESHING);
     let folder = match keep {
-        Keep::Not => return discard(paths, &copy),
-        Keep::Recent => stamped(paths, REFRESH_PREFIX, now),
-        Keep::Always => stamped(paths, SET_ASIDE_PREFIX, now),
+        Keep::Never => return discard(paths, &copy),
+        Keep::Recent => timestamped_folder(paths, REFRESH_PREFIX, now),
+        Keep::Always => timestamped_folder(paths, SET_ASIDE_PREFIX, now),
     };
     rename(paths, &copy, &folder)?;
     info!(folder = %folder.display(), "kept the database that the refresh replaced");
@@ -154,7 +156,7 @@ pub fn finish_refresh(paths: &Paths, keep: Keep, now: Timestamp) -> io::Result<(
 
 /// Puts back the database from before a refresh that failed or was cut short, if there was one.
 pub fn undo_refresh(paths: &Paths) -> io::Result<()> {
-    let folder = home(paths).join(REFRESHING);
+    let folder = agent_folder(paths).join(REFRESHING);
     if !folder.exists() {
         return Ok(());
     }
@@ -171,10 +173,11 @@ pub fn undo_refresh(paths: &Paths) -> io::Result<()> {
 }
 
 fn prune(paths: &Paths, prefix: &str) -> io::Result<()> {
-    let mut names = fs::read_dir(home(paths))?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    let mut names =
+        fs::read_dir(agent_folder(paths))?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
     names.retain(|name| name.to_string_lossy().starts_with(prefix));
     names.sort();
-    names.iter().rev().skip(COPIES_KEPT).try_for_each(|name| fs::remove_dir_all(home(paths).join(name)))
+    names.iter().rev().skip(COPIES_KEPT).try_for_each(|name| fs::remove_dir_all(agent_folder(paths).join(name)))
 }
 
 #[cfg(test)]
@@ -194,7 +197,8 @@ pub mod tests {
 
     /// The databases in the kept folders, oldest first.
     fn kept(paths: &Paths) -> Vec<String> {
-        let mut folders: Vec<_> = fs::read_dir(home(paths)).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut folders: Vec<_> =
+            fs::read_dir(agent_folder(paths)).unwrap().map(|entry| entry.unwrap().path()).collect();
         folders.sort();
         folders.iter().filter_map(|folder| fs::read_to_string(folder.join("kanidm.db")).ok()).collect()
     }
@@ -232,7 +236,7 @@ pub mod tests {
         undo_refresh(&paths).unwrap();
         assert_eq!((live().as_str(), log.exists(), kept(&paths).len()), ("old", false, 0));
 
-        for (second, keep) in (0..).zip([Keep::Always, Keep::Not, Keep::Recent, Keep::Recent, Keep::Recent]) {
+        for (second, keep) in (0..).zip([Keep::Always, Keep::Never, Keep::Recent, Keep::Recent, Keep::Recent]) {
             begin_refresh(&paths).unwrap();
             fs::write(paths.database(), second.to_string()).unwrap();
             finish_refresh(&paths, keep, at(second)).unwrap();

@@ -1,4 +1,5 @@
-//! A backup file: one JSON object, usually compressed. Kanidm's commands exit 0 on failure, so only this shows a good one.
+//! Reading a backup file, which is one JSON object, usually compressed. Kanidm's commands exit with 0 on failure, so
+//! reading a file is the only way to know that it is good.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,13 +9,11 @@ use std::{
 use flate2::read::GzDecoder;
 use kaniward_api::backup::Contents;
 use kaniward_certs::sha256;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::references::{self, Reference};
-
 /// The attributes that are kept. No credential is among them.
-const READ: [&str; 13] = [
+const KEPT_ATTRIBUTES: [&str; 13] = [
     "account_expire",
     "account_valid_from",
     "class",
@@ -32,7 +31,7 @@ const READ: [&str; 13] = [
 
 /// A backup that is whole, and holds data.
 pub struct Backup {
-    /// What status says of it.
+    /// The summary that goes into the status of a backup or a restore.
     pub contents: Contents,
     /// The DNS name of its domain.
     pub domain_name: String,
@@ -40,15 +39,15 @@ pub struct Backup {
 }
 
 #[derive(Deserialize)]
-struct File {
+struct File<E> {
     version: String,
     db_d_uuid: String,
-    entries: Vec<Entry>,
+    entries: Vec<E>,
 }
 
-/// Both the entry and each of its attributes are wrapped in a tag for their format.
+/// An entry as the file has it. Both the entry and each of its attributes are wrapped in a tag for their format.
 #[derive(Deserialize)]
-struct Stored {
+pub(crate) struct StoredEntry {
     ent: HashMap<String, Body>,
 }
 
@@ -58,31 +57,36 @@ struct Body {
 }
 
 #[derive(Deserialize)]
-#[serde(from = "Stored")]
+#[serde(from = "StoredEntry")]
 pub(crate) struct Entry {
     attributes: HashMap<&'static str, Vec<String>>,
     has_password: bool,
-    pub references: Vec<Reference>,
 }
 
-impl From<Stored> for Entry {
-    fn from(stored: Stored) -> Self {
+impl StoredEntry {
+    /// Each attribute by name, with its values under the tag of their type.
+    pub fn attributes(&self) -> impl Iterator<Item = (&String, &HashMap<String, Value>)> {
+        self.ent.values().flat_map(|body| &body.attrs)
+    }
+}
+
+impl From<StoredEntry> for Entry {
+    fn from(stored: StoredEntry) -> Self {
         let all: HashMap<_, _> = stored.ent.into_values().flat_map(|body| body.attrs).collect();
         let read = |name| {
             let mut values = vec![];
             all.get(name)?.values().for_each(|value| flatten(value, &mut values));
             Some((name, values))
         };
-        let tagged = all.iter().flat_map(|(name, tags)| tags.iter().map(move |(tag, values)| (name, tag, values)));
         Self {
-            references: tagged.flat_map(|(name, tag, values)| references::read(name, tag, values)).collect(),
-            attributes: READ.into_iter().filter_map(read).collect(),
+            attributes: KEPT_ATTRIBUTES.into_iter().filter_map(read).collect(),
             has_password: all.contains_key("primary_credential"),
         }
     }
 }
 
-/// Mail is stored as the primary address, and then a list that has it again.
+/// Collects the texts and numbers in `value`. A repeat of the first is skipped, because mail is stored as the primary
+/// address and then a list that has it again.
 fn flatten(value: &Value, values: &mut Vec<String>) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| flatten(item, values)),
@@ -106,7 +110,7 @@ impl Entry {
     }
 }
 
-/// Whether a file is compressed. Kanidm goes by its name instead.
+/// Whether a file is compressed. Kanidm goes by the file's name, so a caller must name it to match.
 pub fn is_gzip(file: &[u8]) -> bool {
     file.starts_with(&[0x1f, 0x8b])
 }
@@ -114,6 +118,11 @@ pub fn is_gzip(file: &[u8]) -> bool {
 impl Backup {
     /// Reads a file to its end, or says what is wrong with it.
     pub fn read(file: &[u8]) -> Result<Self, String> {
+        Self::read_as(file, |entry: Entry| entry)
+    }
+
+    /// Decodes each entry as an `E`, for a caller that needs more of it than an [`Entry`] keeps.
+    pub(crate) fn read_as<E: DeserializeOwned>(file: &[u8], to_entry: impl FnMut(E) -> Entry) -> Result<Self, String> {
         let parsed = if is_gzip(file) {
             serde_json::from_reader(BufReader::new(GzDecoder::new(file)))
         } else {
@@ -122,9 +131,10 @@ impl Backup {
         let File { version, db_d_uuid, entries } = parsed.map_err(|error| match error {
             _ if file.is_empty() => "it is empty".to_owned(),
             _ if error.is_io() || error.is_eof() => format!("it is truncated or damaged ({error})"),
-            // The error could quote a key.
+            // The parser's message is left out, since it could quote a secret from the file.
             _ => format!("it is not a Kanidm backup (line {}, column {})", error.line(), error.column()),
         })?;
+        let entries: Vec<_> = entries.into_iter().map(to_entry).collect();
         if !entries.iter().any(|entry| entry.first("name") == Some("idm_admin") && entry.has_password) {
             return Err("it is that of an empty server: idm_admin has no password".to_owned());
         }

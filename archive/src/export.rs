@@ -21,46 +21,65 @@ const ATTRIBUTES: [(&str, &str); 8] = [
     ("entryUUID", "uuid"),
 ];
 
-/// Kanidm's class, the object class, the naming attribute and the branch.
-const KINDS: [[&str; 4]; 3] = [
-    ["person", "inetOrgPerson", "uid", "people"],
-    ["service_account", "account", "uid", "services"],
-    ["group", "groupOfNames", "cn", "groups"],
+/// How one class of Kanidm's entries is written.
+struct Kind {
+    class: &'static str,
+    object_class: &'static str,
+    /// The attribute that names the entry in its DN.
+    rdn: &'static str,
+    /// The organizational unit that it goes below.
+    unit: &'static str,
+}
+
+const KINDS: [Kind; 3] = [
+    Kind { class: "person", object_class: "inetOrgPerson", rdn: "uid", unit: "people" },
+    Kind { class: "service_account", object_class: "account", rdn: "uid", unit: "services" },
+    Kind { class: "group", object_class: "groupOfNames", rdn: "cn", unit: "groups" },
 ];
 
+/// An entry that goes into the LDIF.
+struct Exported<'a> {
+    entry: &'a Entry,
+    kind: &'a Kind,
+    name: &'a str,
+    dn: String,
+}
+
 impl Backup {
-    /// Everything but credentials, deleted entries and Kaniward's own. Built-in ones appear only as groups with members.
+    /// Writes everything but credentials, deleted entries and Kaniward's own entries. A built-in entry is written only
+    /// if it is a group with members.
     pub fn to_ldif(&self, kanidm: &str) -> String {
         let base: Vec<_> = self.domain_name.split('.').map(|label| format!("dc={label}")).collect();
         let is_built_in =
             |entry: &Entry| entry.first("uuid").is_some_and(|uuid| uuid.starts_with("00000000-0000-0000-0000-"));
         // Kanidm's names have nothing that a DN must escape.
-        let place = |entry| {
-            let kind = KINDS.iter().find(|kind| Entry::is(entry, kind[0]))?;
+        let to_exported = |entry| {
+            let kind = KINDS.iter().find(|kind| Entry::is(entry, kind.class))?;
             let name = entry.first("name")?;
             let is_hidden = entry.is("recycled") || entry.is("conflict") || reserved::is_kaniwards(name, kanidm);
-            (!is_hidden).then(|| (entry, kind, name, format!("{}={name},ou={},{}", kind[2], kind[3], base.join(","))))
+            let dn = format!("{}={name},ou={},{}", kind.rdn, kind.unit, base.join(","));
+            (!is_hidden).then_some(Exported { entry, kind, name, dn })
         };
-        let mut shown: Vec<_> = self.entries.iter().filter_map(place).collect();
-        shown.sort_by_key(|(_, kind, name, _)| (kind[0] == "group", *name));
-        let dns: HashMap<_, _> = shown
+        let mut exported: Vec<_> = self.entries.iter().filter_map(to_exported).collect();
+        exported.sort_by_key(|each| (each.kind.class == "group", each.name));
+        let dns: HashMap<_, _> = exported
             .iter()
-            .filter(|(entry, ..)| !is_built_in(entry))
-            .map(|(entry, _, _, dn)| (entry.first("uuid"), dn))
+            .filter(|each| !is_built_in(each.entry))
+            .map(|each| (each.entry.first("uuid"), &each.dn))
             .collect();
 
         let mut out = "version: 1\n".to_owned();
-        for (entry, [class, object_class, key, _], name, dn) in &shown {
+        for Exported { entry, kind, name, dn } in &exported {
             let members: Vec<_> = entry.all("member").iter().filter_map(|uuid| dns.get(&Some(uuid.as_str()))).collect();
             if is_built_in(entry) && members.is_empty() {
                 continue;
             }
-            let mut lines = vec![("dn", dn.as_str()), ("objectClass", object_class), (key, name)];
-            if *class == "person" {
+            let mut lines = vec![("dn", dn.as_str()), ("objectClass", kind.object_class), (kind.rdn, name)];
+            if kind.class == "person" {
                 lines.extend(["cn", "sn"].map(|key| (key, entry.first("displayname").unwrap_or(name))));
             }
             if let Some(gid) = entry.first("gidnumber") {
-                let is_group = *class == "group";
+                let is_group = kind.class == "group";
                 lines.extend([
                     ("objectClass", if is_group { "posixGroup" } else { "posixAccount" }),
                     ("gidNumber", gid),

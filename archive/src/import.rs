@@ -1,4 +1,4 @@
-//! From a directory's LDIF to manifests that admission takes.
+//! Turning another directory's LDIF into manifests that pass admission.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 
 use crate::ldif::{self, Record, SyntaxError};
 
-const PERSON: [&str; 5] = ["inetorgperson", "organizationalperson", "person", "user", "posixaccount"];
-const GROUP: [&str; 5] = ["groupofnames", "groupofuniquenames", "groupofmembers", "posixgroup", "group"];
+const PERSON_CLASSES: [&str; 5] = ["inetorgperson", "organizationalperson", "person", "user", "posixaccount"];
+const GROUP_CLASSES: [&str; 5] = ["groupofnames", "groupofuniquenames", "groupofmembers", "posixgroup", "group"];
 /// The attributes that end up in a manifest, or only decide what does.
-const USED: &str = "objectclass uid samaccountname cn displayname legalname mail uidnumber gidnumber loginshell \
+const USED_ATTRIBUTES: &str = "objectclass uid samaccountname cn displayname legalname mail uidnumber gidnumber loginshell \
                     accountvalidfrom accountexpire accountexpires shadowexpire member uniquemember memberuid \
                     useraccountcontrol nsaccountlock pwdaccountlockedtime";
 const DISABLED: &str = "1970-01-01T00:00:00Z";
@@ -50,20 +50,21 @@ impl Record {
             {
                 Err("it is a machine's account")
             }
-            () if self.is_any(&PERSON) => Ok(Kind::Person),
-            () if self.is_any(&GROUP) => Ok(Kind::Group),
+            () if self.is_any(&PERSON_CLASSES) => Ok(Kind::Person),
+            () if self.is_any(&GROUP_CLASSES) => Ok(Kind::Group),
             () => Err("it is neither a person nor a group"),
         }
     }
 
-    /// An account that is disabled or has expired must not come in usable.
+    /// When the account expires. One that is disabled gets a time in the past, so that it does not become usable by the
+    /// import.
     fn expiry(&self) -> Option<String> {
         let number = |name| self.first(&[name])?.parse::<i64>().ok();
         let is_disabled = number("useraccountcontrol").is_some_and(|flags| flags & 2 != 0)
             || self.first(&["nsaccountlock"]).is_some_and(|value| value.eq_ignore_ascii_case("true"))
             || self.first(&["pwdaccountlockedtime"]).is_some();
         let unix = number("shadowexpire").filter(|days| *days >= 0).map(|days| days.saturating_mul(86_400));
-        // Tenths of a microsecond since 1601. Zero and the largest both mean never.
+        // Active Directory counts tenths of a microsecond since 1601. Zero and the largest value both mean never.
         let windows =
             number("accountexpires").filter(|ticks| *ticks > 0).map(|ticks| ticks / 10_000_000 - 11_644_473_600);
         let counted =
@@ -94,29 +95,29 @@ impl Record {
             "accountValidFrom": self.first(&["accountvalidfrom"]),
             "accountExpire": self.expiry(),
         });
-        // In Kanidm an account's one number is its uid too, and files go by that.
+        // Kanidm uses an account's gidnumber as its uid too. The uid is the one to keep, since it owns the files.
         let posix = number("uidnumber").map(|uid| json!({"gidnumber": uid, "loginshell": self.first(&["loginshell"])}));
         json!({"personAttributes": attributes, "posixAttributes": posix})
     }
 }
 
 /// A DN as directories compare them.
-fn normal(dn: &str) -> String {
+fn normalize_dn(dn: &str) -> String {
     dn.to_lowercase()
         .split_inclusive([',', '='])
         .map(|part| part.replace(" ,", ",").replace(" =", "=").trim().to_owned())
         .collect()
 }
 
-fn without_nulls(value: &mut Value) {
+fn remove_nulls(value: &mut Value) {
     if let Value::Object(fields) = value {
         fields.retain(|_, field| !field.is_null());
-        fields.values_mut().for_each(without_nulls);
+        fields.values_mut().for_each(remove_nulls);
     }
 }
 
 /// What admission would deny first.
-fn fault(kind: Kind, manifest: &Value) -> Option<Finding> {
+fn first_denial(kind: Kind, manifest: &Value) -> Option<Finding> {
     let meta = decode(manifest, "metadata").unwrap_or_default();
     let name = manifest["metadata"]["name"].as_str()?;
     match Spec::decode(kind, manifest) {
@@ -125,6 +126,15 @@ fn fault(kind: Kind, manifest: &Value) -> Option<Finding> {
             .find(Finding::is_error),
         Err(error) => Some(error.into()),
     }
+}
+
+/// A record that is imported.
+struct Converted<'a> {
+    record: &'a Record,
+    kind: Kind,
+    /// Its name in Kanidm.
+    name: String,
+    manifest: Value,
 }
 
 struct Importer<'a> {
@@ -139,8 +149,8 @@ impl Importer<'_> {
         self.notes.push(format!("line {}, {}: {what}", record.line, record.dn.escape_debug()));
     }
 
-    /// A record's name in Kanidm and its manifest, without members.
-    fn convert(&mut self, record: &Record) -> Result<(Kind, String, Value), String> {
+    /// Makes a record's manifest, without members, or says why the record is left out.
+    fn convert<'a>(&mut self, record: &'a Record) -> Result<Converted<'a>, String> {
         let kind = record.kind()?;
         let keys: &[_] = if kind == Kind::Person { &["uid", "samaccountname"] } else { &["cn", "samaccountname"] };
         let given = record.first(keys).ok_or_else(|| format!("it has no {}", keys[0]))?;
@@ -158,7 +168,7 @@ impl Importer<'_> {
             "metadata": {"name": resource},
             "spec": spec,
         });
-        without_nulls(&mut manifest);
+        remove_nulls(&mut manifest);
         let names = [format!("name {name}"), format!("name {resource}")];
         if let Some(line) = names.iter().find_map(|name| self.taken.get(name)) {
             return Err(format!("the record on line {line} has the name {name}"));
@@ -166,7 +176,7 @@ impl Importer<'_> {
 
         let mail = if kind == Kind::Person { "/spec/personAttributes/mail" } else { "/spec/mail" };
         let mut left_out = vec![];
-        let mut claims = Vec::from(names);
+        let mut unique_values = Vec::from(names);
         for (path, word) in [(mail, "mail"), ("/spec/posixAttributes", "posixAttributes")] {
             let values = manifest
                 .pointer(path)
@@ -176,7 +186,7 @@ impl Importer<'_> {
                 .iter()
                 .find_map(|value| Some(format!("the record on line {} has {value}", self.taken.get(value)?)));
             match clash.or_else(|| {
-                fault(kind, &manifest).filter(|fault| fault.field.contains(word)).map(|fault| fault.problem)
+                first_denial(kind, &manifest).filter(|fault| fault.field.contains(word)).map(|fault| fault.problem)
             }) {
                 Some(why) => {
                     let parent =
@@ -184,18 +194,18 @@ impl Importer<'_> {
                     parent.map(|fields| fields.remove(word));
                     left_out.push(format!("{word} left out: {why}"));
                 }
-                None => claims.extend(values),
+                None => unique_values.extend(values),
             }
         }
-        if let Some(fault) = fault(kind, &manifest) {
+        if let Some(fault) = first_denial(kind, &manifest) {
             return Err(fault.problem);
         }
-        self.taken.extend(claims.into_iter().map(|claim| (claim, record.line)));
+        self.taken.extend(unique_values.into_iter().map(|value| (value, record.line)));
         left_out.extend((name != given.to_lowercase()).then(|| format!("renamed to {name}")));
         for what in left_out {
             self.note(record, &what);
         }
-        Ok((kind, name, manifest))
+        Ok(Converted { record, kind, name, manifest })
     }
 }
 
@@ -203,32 +213,33 @@ impl Importer<'_> {
 pub fn import(file: &[u8], kanidm: &str) -> Result<Import, SyntaxError> {
     let records = ldif::parse(file)?;
     let mut importer = Importer { kanidm, notes: vec![], taken: HashMap::new() };
-    // A person keeps its name and number against its private group, wherever that stands in the file.
+    // Persons go first, so that one keeps its name and number even if its private group comes earlier in the file.
     let (persons, others): (Vec<_>, Vec<_>) = records.iter().partition(|record| record.kind() == Ok(Kind::Person));
     let mut converted = vec![];
     let mut names = HashMap::new();
     let mut unused = BTreeMap::<&str, usize>::new();
     for record in persons.into_iter().chain(others) {
         match importer.convert(record) {
-            Ok((kind, name, manifest)) => {
-                names.extend((kind == Kind::Person).then(|| (name.clone(), name.clone())));
-                names.insert(normal(&record.dn), name);
-                converted.push((record, kind, manifest));
+            Ok(each) => {
+                names.extend((each.kind == Kind::Person).then(|| (each.name.clone(), each.name.clone())));
+                names.insert(normalize_dn(&record.dn), each.name.clone());
+                converted.push(each);
             }
             Err(why) => importer.note(record, &format!("left out: {why}")),
         }
     }
 
-    for (record, kind, manifest) in &mut converted {
-        let is_unused =
-            |(name, value): &&(String, Option<String>)| value.is_none() || !USED.split(' ').any(|used| used == name);
+    for Converted { record, kind, manifest, .. } in &mut converted {
+        let is_unused = |(name, value): &&(String, Option<String>)| {
+            value.is_none() || !USED_ATTRIBUTES.split(' ').any(|used| used == name)
+        };
         for name in record.attributes.iter().filter(is_unused).map(|(name, _)| name.as_str()).collect::<BTreeSet<_>>() {
             *unused.entry(name).or_default() += 1;
         }
         if *kind == Kind::Group {
             let mut members = BTreeSet::new();
             for member in ["member", "uniquemember", "memberuid"].into_iter().flat_map(|name| record.all(name)) {
-                match names.get(&normal(member.split("#'").next().unwrap_or(member))) {
+                match names.get(&normalize_dn(member.split("#'").next().unwrap_or(member))) {
                     Some(name) => drop(members.insert(name)),
                     None => {
                         importer
@@ -242,7 +253,7 @@ pub fn import(file: &[u8], kanidm: &str) -> Result<Import, SyntaxError> {
     importer.notes.extend(
         unused.into_iter().map(|(name, count)| format!("attribute {name} left out, in {count} of the entries")),
     );
-    Ok(Import { manifests: converted.into_iter().map(|(_, _, manifest)| manifest).collect(), notes: importer.notes })
+    Ok(Import { manifests: converted.into_iter().map(|each| each.manifest).collect(), notes: importer.notes })
 }
 
 #[cfg(test)]

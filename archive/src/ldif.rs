@@ -37,8 +37,8 @@ pub fn write_line(out: &mut String, name: &str, value: &str) {
     out.push('\n');
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark, as UTF-8.
-fn recode(file: &[u8]) -> Vec<u8> {
+/// Converts UTF-16 with a byte-order mark to UTF-8, and strips the mark from UTF-8.
+fn to_utf8(file: &[u8]) -> Vec<u8> {
     let wide = |units: &[u8], read: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(read).collect::<Vec<_>>()).into_bytes()
     };
@@ -87,15 +87,15 @@ fn split(line: &[u8]) -> Result<(String, Option<String>), &'static str> {
 
 pub fn parse(file: &[u8]) -> Result<Vec<Record>, SyntaxError> {
     let mut records = Vec::<Record>::new();
-    let mut is_inside = false;
-    for (line, text) in unfold(&recode(file))?.into_iter().filter(|(_, text)| !text.starts_with(b"#")) {
+    let mut is_in_record = false;
+    for (line, text) in unfold(&to_utf8(file))?.into_iter().filter(|(_, text)| !text.starts_with(b"#")) {
         let fault = |problem: &str| SyntaxError { line, problem: problem.to_owned() };
         if text.is_empty() {
-            is_inside = false;
+            is_in_record = false;
             continue;
         }
         let (name, value) = split(&text).map_err(fault)?;
-        match (name.as_str(), records.last_mut().filter(|_| is_inside)) {
+        match (name.as_str(), records.last_mut().filter(|_| is_in_record)) {
             ("dn", Some(_)) => return Err(fault("a second dn. Put an empty line between records")),
             ("dn", None) => {
                 records.push(Record {
@@ -103,7 +103,7 @@ pub fn parse(file: &[u8]) -> Result<Vec<Record>, SyntaxError> {
                     dn: value.ok_or_else(|| fault("the dn is not text"))?,
                     attributes: vec![],
                 });
-                is_inside = true;
+                is_in_record = true;
             }
             ("changetype", Some(_)) if value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case("add")) => {}
             ("changetype", Some(_)) => {
@@ -114,7 +114,7 @@ pub fn parse(file: &[u8]) -> Result<Vec<Record>, SyntaxError> {
             ("result", None) if !value.is_some_and(|value| value.starts_with('0')) => {
                 return Err(fault("the search failed, so entries may be missing"));
             }
-            // ldapsearch adds the last four.
+            // All but `version` are lines that ldapsearch writes between records.
             ("version" | "search" | "result" | "ref" | "control" | "pagedresults", None) => {}
             (_, None) => return Err(fault("a record must start with `dn:`")),
         }

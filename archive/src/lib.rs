@@ -9,3 +9,4 @@ mod references;
 pub use backup::{Backup, is_gzip};
 pub use import::{Import, import};
 pub use ldif::SyntaxError;
+pub use references::CheckedBackup;

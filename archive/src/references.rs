@@ -1,24 +1,55 @@
-//! References to entries that are wholly gone. Kanidm restores a file that has one, but refreshes no server from it.
+//! Finding references to entries that no longer exist, even as tombstones. Kanidm restores a backup that has one, but
+//! no server can then be refreshed from that database.
 
 use std::collections::HashSet;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::backup::{Backup, Entry};
+use crate::backup::{Backup, Entry, StoredEntry};
 
-/// Kanidm works these out anew, so they cannot be the cause.
+/// Kanidm derives these attributes anew, so a dangling value in them does no harm.
 const DERIVED: [&str; 3] = ["memberof", "directmemberof", "dynmember"];
-/// They must fit into a termination message and a condition.
+/// The warnings must fit into a termination message and a condition.
 const MAX_WARNINGS: usize = 8;
 
-/// One entry's mention of another.
-pub(crate) struct Reference {
-    attribute: String,
-    uuid: String,
+/// A backup whose references have been checked.
+pub struct CheckedBackup {
+    /// The backup.
+    pub backup: Backup,
+    /// For each entry that refers to one that is gone: which it is, and how to repair it.
+    pub dangling_references: Vec<String>,
 }
 
-/// The references in the values of an attribute. `tag` is Kanidm's name for their type.
-pub(crate) fn read(attribute: &str, tag: &str, values: &Value) -> Vec<Reference> {
+/// The entries that one attribute refers to.
+struct References {
+    attribute: String,
+    uuids: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "StoredEntry")]
+struct EntryWithReferences {
+    entry: Entry,
+    references: Vec<References>,
+}
+
+impl From<StoredEntry> for EntryWithReferences {
+    fn from(stored: StoredEntry) -> Self {
+        let mut references = vec![];
+        for (attribute, by_tag) in stored.attributes() {
+            let uuids: Vec<_> =
+                by_tag.iter().flat_map(|(tag, values)| referenced_uuids(attribute, tag, values)).collect();
+            if !uuids.is_empty() {
+                references.push(References { attribute: attribute.clone(), uuids });
+            }
+        }
+        Self { entry: stored.into(), references }
+    }
+}
+
+/// The UUIDs that the values of an attribute refer to. `tag` is Kanidm's name for the values' type.
+fn referenced_uuids(attribute: &str, tag: &str, values: &Value) -> Vec<String> {
     let target = |value: &Value| {
         let uuid = match tag {
             "RF" if !DERIVED.contains(&attribute) => value,
@@ -33,36 +64,42 @@ pub(crate) fn read(attribute: &str, tag: &str, values: &Value) -> Vec<Reference>
         let groups = value["V1"]["d"].as_object().filter(|_| tag == "OC");
         groups.into_iter().flat_map(serde_json::Map::keys).cloned().collect::<Vec<_>>()
     };
-    let uuids = values.as_array().into_iter().flatten();
-    let uuids = uuids.flat_map(|value| target(value).into_iter().chain(groups_of_claim(value)));
-    uuids.map(|uuid| Reference { attribute: attribute.to_owned(), uuid }).collect()
+    let values = values.as_array().into_iter().flatten();
+    values.flat_map(|value| target(value).into_iter().chain(groups_of_claim(value))).collect()
 }
 
-impl Backup {
-    /// For each entry that names one that is gone: which it is, and the cure.
-    pub fn dangling_references(&self) -> Vec<String> {
-        let present: HashSet<_> = self.uuids().collect();
-        let warning = |entry: &Entry| {
-            let dangling = entry.references.iter().find(|reference| !present.contains(reference.uuid.as_str()))?;
-            Some(describe(entry, dangling))
+impl CheckedBackup {
+    /// Reads a file as [`Backup::read`] does. It takes more memory, since it holds every reference until the end.
+    pub fn read(file: &[u8]) -> Result<Self, String> {
+        let mut references_by_entry = vec![];
+        let backup = Backup::read_as(file, |EntryWithReferences { entry, references }| {
+            references_by_entry.push(references);
+            entry
+        })?;
+        let present: HashSet<_> = backup.uuids().collect();
+        let warning = |(entry, references): (&Entry, &Vec<References>)| {
+            references.iter().find_map(|References { attribute, uuids }| {
+                let gone = uuids.iter().find(|uuid| !present.contains(uuid.as_str()))?;
+                Some(describe(entry, attribute, gone))
+            })
         };
-        let mut warnings: Vec<_> = self.entries.iter().filter_map(warning).collect();
+        let mut warnings: Vec<_> = backup.entries.iter().zip(&references_by_entry).filter_map(warning).collect();
         warnings.sort();
         if warnings.len() > MAX_WARNINGS {
             let rest = warnings.split_off(MAX_WARNINGS);
             warnings.push(format!("{} more entries name one that is gone", rest.len()));
         }
-        warnings
+        Ok(Self { backup, dangling_references: warnings })
     }
 }
 
-fn describe(entry: &Entry, Reference { attribute, uuid }: &Reference) -> String {
+fn describe(entry: &Entry, attribute: &str, uuid: &str) -> String {
     let name = entry.first("name").or(entry.first("uuid")).unwrap_or_default();
-    let fault = match attribute.as_str() {
+    let fault = match attribute {
         "oauth2_session" => format!("{name} has a session with the deleted OAuth2 client {uuid}"),
         _ => format!("The {attribute} of {name} names {uuid}, which is gone"),
     };
-    let cure = match attribute.as_str() {
+    let cure = match attribute {
         _ if entry.is("recycled") => "It is in the recycle bin, and goes by itself within 7 days",
         "oauth2_session" => "Make any change to that account",
         _ => "Remove that value by its UUID",
@@ -82,7 +119,7 @@ mod tests {
             json!({"name": {"N8": ["ada"]}, "uuid": {"UU": ["1"]}, attribute: values}),
             json!({"uuid": {"UU": ["deleted"]}, "class": {"I8": ["tombstone"]}}),
         ];
-        Backup::read(&file(true, &entries)).unwrap().dangling_references()
+        CheckedBackup::read(&file(true, &entries)).unwrap().dangling_references
     }
 
     #[test]
@@ -109,7 +146,7 @@ mod tests {
             json!({"name": {"N8": [format!("{number:064}")]}, "oauth2_session": session})
         };
         let accounts: Vec<_> = (0..1000).map(account).collect();
-        let warnings = Backup::read(&file(true, &accounts)).unwrap().dangling_references();
+        let warnings = CheckedBackup::read(&file(true, &accounts)).unwrap().dangling_references;
         assert_eq!(warnings.last().unwrap(), "992 more entries name one that is gone");
         assert!(warnings.concat().len() < 3000);
     }

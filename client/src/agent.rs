@@ -7,8 +7,8 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 use jiff::Timestamp;
 use kaniward_certs::{Certificate, Identity, tls};
 use reqwest::Method;
-use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     Error,
@@ -81,7 +81,7 @@ pub struct Report {
     pub in_sync: Option<bool>,
     /// How long it has been missing changes.
     pub lag_seconds: u64,
-    /// How far it has come, if it was told to leave.
+    /// How far it has come with handing its changes over, if it was told to leave.
     pub handover: Option<Handover>,
     /// It was Ready until an order restarted it, and is expected back or cannot start.
     pub resuming: bool,
@@ -96,29 +96,29 @@ pub struct Report {
     pub data_epoch: Option<String>,
     /// Its data is from before the last restore.
     pub superseded: bool,
-    /// It has nothing that a client or a peer could get.
+    /// It is empty, stopped or isolated, so neither a client nor a peer can get data from it.
     pub quiet: bool,
     /// When it made its newest good scheduled backup.
     pub last_backup: Option<Timestamp>,
-    /// Why it could not make the next.
+    /// Why its last scheduled backup failed, if it did.
     pub backup_failure: Option<String>,
     /// What the agent can do. See [`REVISION`].
     pub revision: u32,
     /// The server presents an old TLS certificate, and only a restart can safely give it the new one.
     pub stale_certificate: bool,
-    /// What the last backup of this database showed.
+    /// The dangling references in the last backup of this database.
     pub references: Option<ReferenceCheck>,
-    /// When it was last told to check them, whatever came of that.
+    /// When it was last told to check its references, whether or not that worked.
     pub references_asked: Option<Timestamp>,
 }
 
-/// Whether any entry names one that is wholly gone.
+/// Whether any entry refers to one that no longer exists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReferenceCheck {
     /// When that was found out.
     pub at: Timestamp,
-    /// Each such entry, and the cure.
+    /// Each such entry, and how to repair it.
     pub dangling: Vec<String>,
 }
 
@@ -134,7 +134,7 @@ pub enum Handover {
     Abandoned,
 }
 
-/// What is in a database.
+/// What a node's database holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Database {
@@ -203,7 +203,7 @@ pub enum Order {
         /// Kept on the volume and reported, so that the order is known to have been carried out.
         ticket: Option<String>,
     },
-    /// Take a volume that seems to be a copy for the real one.
+    /// Accept a volume that seems to be a copy as the real one.
     Trust {
         /// The domain that the node must be in.
         domain_uuid: String,
@@ -243,9 +243,16 @@ pub enum Order {
 #[serde(default)]
 pub struct Outcome {
     /// The password that was asked for.
-    pub password: Option<String>,
+    #[serde(serialize_with = "expose_password")]
+    pub password: Option<SecretString>,
     /// What stands in the way of an upgrade.
     pub objections: Vec<String>,
+}
+
+/// A secret cannot be serialized by accident. This is the one place where a password goes on the wire.
+#[expect(clippy::ref_option, reason = "serde passes a reference to the field")]
+fn expose_password<S: Serializer>(password: &Option<SecretString>, serializer: S) -> Result<S::Ok, S::Error> {
+    password.as_ref().map(ExposeSecret::expose_secret).serialize(serializer)
 }
 
 /// The agent of one pod.
@@ -278,7 +285,7 @@ impl Agent {
         transfer(self.0.request(Method::POST, KEPT_PATH).json(name)).await
     }
 
-    /// Hands it the file for a restore. That changes nothing yet.
+    /// Uploads the file for an [`Order::Restore`]. The database is not touched yet.
     pub async fn stage(&self, file: Vec<u8>) -> Result<(), Error> {
         transfer(self.0.request(Method::PUT, STAGE_PATH).body(file)).await.map(drop)
     }
@@ -286,10 +293,26 @@ impl Agent {
     /// Gives an account in the domain `domain_uuid` a new password.
     pub async fn recover_account(&self, account: Account, domain_uuid: &str) -> Result<SecretString, Error> {
         let outcome = self.order(&Order::RecoverAccount { account, domain_uuid: domain_uuid.to_owned() }).await?;
-        outcome.password.map(SecretString::from).ok_or(Error::Unexpected("recoverAccount"))
+        outcome.password.ok_or(Error::Unexpected("recoverAccount"))
     }
 }
 
 async fn transfer(request: reqwest::RequestBuilder) -> Result<Vec<u8>, Error> {
     Ok(send(request.timeout(TRANSFER_TIMEOUT)).await?.bytes().await?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_password_crosses_the_wire_as_plain_text_and_cannot_be_printed() {
+        for wire in [json!({"password": "hunter2", "objections": []}), json!({"password": null, "objections": []})] {
+            let outcome: Outcome = serde_json::from_value(wire.clone()).unwrap();
+            assert_eq!(json!(outcome), wire);
+            assert!(!format!("{:?}", outcome.password).contains("hunter2"));
+        }
+    }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Roster {
-    /// The servers, the preferred writer first.
+    /// The servers, with the preferred writer first.
     pub nodes: Vec<Entry>,
     /// The peers outside this Kanidm.
     pub external: Vec<Link>,

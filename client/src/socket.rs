@@ -14,7 +14,8 @@ use tokio::{
 
 use crate::Error;
 
-/// A request that Kanidm does not know gets no reply at all. Its slowest gives up after 15 s.
+/// Kanidm never replies to a request that it does not know, so there must be a timeout. It is longer than the 15 s
+/// after which Kanidm's slowest request gives up.
 const TIMEOUT: Duration = Duration::from_secs(20);
 const RENEWAL_TIME: Duration = Duration::from_secs(2);
 
@@ -45,17 +46,17 @@ pub struct AdminSocket(pub PathBuf);
 impl AdminSocket {
     /// The domain in the database.
     pub async fn domain(&self) -> Result<Domain, Error> {
-        self.ask("DomainShow", None, "domain_info").await
+        self.request_field("DomainShow", None, "domain_info").await
     }
 
     /// Gives an account a new password of Kanidm's choosing, and ends its sessions.
     pub async fn recover_account(&self, name: &str) -> Result<SecretString, Error> {
-        self.ask("RecoverAccount", Some(json!({"name": name})), "password").await
+        self.request_field("RecoverAccount", Some(json!({"name": name})), "password").await
     }
 
     /// The server's replication certificate. It answers about a second after the start.
     pub async fn replication_certificate(&self) -> Result<Certificate, Error> {
-        let text: String = self.ask("ShowReplicationCertificate", None, "cert").await?;
+        let text: String = self.request_field("ShowReplicationCertificate", None, "cert").await?;
         Ok(Certificate::from_text(text.as_bytes())?)
     }
 
@@ -72,7 +73,7 @@ impl AdminSocket {
 
     /// What stands in the way of the next minor version.
     pub async fn upgrade_objections(&self) -> Result<Vec<String>, Error> {
-        let report: UpgradeReport = self.ask("DomainUpgradeCheck", None, "report").await?;
+        let report: UpgradeReport = self.request_field("DomainUpgradeCheck", None, "report").await?;
         let failed = report.report_items.into_iter().filter(|item| !item.status.starts_with("Pass"));
         Ok(failed.map(|item| format!("{} ({})", item.status, item.affected_entries.join(", "))).collect())
     }
@@ -83,7 +84,7 @@ impl AdminSocket {
     }
 
     /// Sends a request whose reply is an object of the same name, and takes one field from it.
-    async fn ask<T: DeserializeOwned>(
+    async fn request_field<T: DeserializeOwned>(
         &self,
         name: &'static str,
         arguments: Option<Value>,

@@ -1,15 +1,18 @@
 //! The one task that owns the server: it starts it, examines it, and carries out orders.
+//!
+//! This file has the loop. Each file beside it adds one concern to [`Supervisor`], and `state` has their plain data.
 
 mod backups;
 mod certificates;
 mod orders;
 mod peers;
-mod view;
+mod report;
+mod state;
 
 use std::{io, process::ExitStatus, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kaniward_client::agent::Database;
+use kaniward_client::{agent::Database, roster::Entry};
 use kaniward_server::Health;
 use tokio::{
     sync::{mpsc, watch},
@@ -18,66 +21,49 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use orders::Refusal;
-pub use view::View;
-
 use crate::{
-    Settings,
+    backoff::Backoff,
     config::Mode,
-    inbox::Inbox,
     indexes,
-    process::{Process, ServerTls, StartError},
-    provenance::{Place, Provenance},
+    mounted::MountedFiles,
+    process::{Process, StartError},
     readiness,
-    routes::Envelope,
+    request::{Refusal, Request},
+    settings::Settings,
+    tls::{RecentCertificates, ServerTls},
+    view::View,
     volume,
+    volume_state::{Location, VolumeState},
 };
+use state::{BackupState, OrderFailure, PeerState};
 
 /// How often the mounted files are read.
 const TICK: Duration = Duration::from_millis(250);
 /// How often a server that answers is examined. Each time adds lines to its log.
 const EXAMINATION_PERIOD: Duration = Duration::from_secs(5);
-const MAX_DELAY: Duration = Duration::from_secs(30);
 /// How long the kubelet and the Service take to notice that the pod is unready.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
-
-/// Failures in a row, and when the next attempt is due.
-#[derive(Default)]
-struct Backoff {
-    failures: u32,
-    until: Option<Instant>,
-}
-
-impl Backoff {
-    fn fail(&mut self, first_delay: Duration) {
-        self.until = Some(Instant::now() + MAX_DELAY.min(first_delay * 2_u32.pow(self.failures.min(8))));
-        self.failures = self.failures.saturating_add(1);
-    }
-
-    fn is_over(&self) -> bool {
-        self.until.is_none_or(|until| Instant::now() >= until)
-    }
-}
 
 pub struct Supervisor {
     settings: Settings,
     view: watch::Sender<View>,
-    inbox: Inbox,
-    provenance: Provenance,
+    mounted: MountedFiles,
+    volume_state: VolumeState,
     /// The last usable certificate, or why there has been none.
     server_tls: Result<ServerTls, String>,
     process: Option<Process>,
     /// What the server holds, or why that is not known.
     database: Result<Database, String>,
     last_answer: Option<Instant>,
-    starts: Backoff,
-    peers: peers::Peers,
-    backups: backups::Backups,
-    certificates: certificates::Certificates,
-    /// Why the last order failed, and when another may be tried.
-    last_failure: (String, Backoff),
+    start_retry: Backoff,
+    peers: PeerState,
+    backups: BackupState,
+    /// The leaves that the TLS Secret has held. Peers mount the same Secret, so they present one of these.
+    certificates: RecentCertificates,
+    reload_retry: Backoff,
+    last_failure: OrderFailure,
     /// When a Ready server was last stopped, if it has not been Ready since.
-    interrupted: Option<Instant>,
+    interrupted_at: Option<Instant>,
 }
 
 impl Supervisor {
@@ -85,56 +71,55 @@ impl Supervisor {
         let starting = "the agent is starting".to_owned();
         let (view, receiver) = watch::channel(View::unready(&starting));
         let supervisor = Self {
-            provenance: Provenance::load(&settings.paths),
+            volume_state: VolumeState::load(&settings.paths),
             settings,
             view,
-            inbox: Inbox::default(),
+            mounted: MountedFiles::default(),
             server_tls: Err("waiting for tls.crt and tls.key from the TLS Secret".to_owned()),
             process: None,
             database: Err(starting),
             last_answer: None,
-            starts: Backoff::default(),
-            peers: peers::Peers::default(),
-            backups: backups::Backups::default(),
-            certificates: certificates::Certificates::default(),
-            last_failure: Default::default(),
-            interrupted: None,
+            start_retry: Backoff::default(),
+            peers: PeerState::default(),
+            backups: BackupState::default(),
+            certificates: RecentCertificates::default(),
+            reload_retry: Backoff::default(),
+            last_failure: OrderFailure::default(),
+            interrupted_at: None,
         };
         (supervisor, receiver)
     }
 
-    pub async fn run(mut self, mut orders: mpsc::Receiver<Envelope>, stop: CancellationToken) {
+    pub async fn run(mut self, mut orders: mpsc::Receiver<Request>, stop: CancellationToken) {
         while !stop.is_cancelled() {
-            self.tend().await;
+            self.tick().await;
             tokio::select! {
                 () = stop.cancelled() => {}
                 () = sleep(TICK) => {}
                 status = exit_of(&mut self.process) => {
                     let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
-                    self.note_failure(format!("the server ended ({status}); the pod's log has the reason"));
+                    self.record_server_failure(format!("the server ended ({status}); the pod's log has the reason"));
                 }
-                Some(envelope) = orders.recv() => self.open(envelope).await,
+                Some(request) = orders.recv() => self.handle(request).await,
             }
         }
-        if self.withdraw("the pod is stopping") {
+        if self.mark_unready("the pod is stopping") {
             self.drain().await;
-            self.bid_farewell().await;
+            self.flush_to_peers().await;
         }
-        if let Err(error) = self.stop_server("the pod is stopping").await {
-            warn!(%error, "cannot stop the server");
-        }
+        self.stop_or_warn("the pod is stopping").await;
     }
 
-    async fn open(&mut self, envelope: Envelope) {
-        match envelope {
-            // An order whose caller has given up may be stale, and nobody would store its result.
-            Envelope::Order(_, reply) if reply.is_closed() => {}
-            Envelope::Order(order, reply) => {
-                let outcome = self.carry_out(order).await;
+    async fn handle(&mut self, request: Request) {
+        match request {
+            // An order whose caller has given up is dropped: it may be out of date, and nobody would store its result.
+            Request::Order { reply, .. } if reply.is_closed() => {}
+            Request::Order { order, reply } => {
+                let outcome = self.execute(order).await;
                 self.publish();
                 reply.send(outcome).ok();
             }
-            Envelope::Export(domain_uuid, reply) => {
+            Request::Export { domain_uuid, reply } => {
                 let outcome = async {
                     self.health().map_err(Refusal::Stale)?;
                     self.export(&domain_uuid).await
@@ -144,15 +129,14 @@ impl Supervisor {
         }
     }
 
-    async fn tend(&mut self) {
-        self.read_inbox();
+    /// Brings the server in line with the mounted files, and publishes its state.
+    async fn tick(&mut self) {
+        self.read_mounted_files();
         let mode = self.mode();
-        if self.process.as_ref().is_some_and(|process| process.mode != mode)
-            && let Err(error) = self.stop_server("the server is restarting").await
-        {
-            warn!(%error, "cannot stop the server");
+        if self.process.as_ref().is_some_and(|process| process.mode != mode) {
+            self.stop_or_warn("the server is restarting").await;
         }
-        if self.process.is_none() && self.starts.is_over() {
+        if self.process.is_none() && self.start_retry.is_over() {
             self.start_server(mode).await;
         }
         if self.database.is_err() || self.last_answer.is_none_or(|last| last.elapsed() >= EXAMINATION_PERIOD) {
@@ -161,21 +145,28 @@ impl Supervisor {
         self.renew_served_certificate().await;
         self.watch_peers().await;
         self.publish();
-        self.keep_schedule().await;
+        self.back_up_if_due().await;
+    }
+
+    /// What the roster says of this pod.
+    fn own_entry(&self) -> Option<&Entry> {
+        self.mounted.config.as_ref()?.roster.entry(&self.settings.pod)
     }
 
     fn epoch(&self) -> Option<&String> {
-        self.inbox.config.as_ref()?.roster.epoch.as_ref()
+        self.mounted.config.as_ref()?.roster.epoch.as_ref()
     }
 
+    /// Whether its data is from before the last restore.
     fn is_superseded(&self) -> bool {
-        let record = &self.provenance.record;
+        let record = &self.volume_state.record;
         !record.empty && self.epoch().is_some_and(|epoch| *epoch != record.epoch)
     }
 
-    /// Why it must be kept from clients and peers. A restore that is withdrawn leaves no trace.
+    /// Why the node must be kept from clients and peers. Being superseded is never stored, so that a restore that is
+    /// withdrawn leaves no trace on the volume.
     fn suspicion(&self) -> Option<&str> {
-        self.provenance
+        self.volume_state
             .record
             .suspicion
             .as_deref()
@@ -184,14 +175,14 @@ impl Supervisor {
 
     fn join_epoch(&mut self) {
         if let Some(epoch) = self.epoch().cloned() {
-            self.provenance.change(|record| record.epoch = epoch);
+            self.volume_state.change(|record| record.epoch = epoch);
         }
     }
 
     fn mode(&self) -> Mode {
         if self.suspicion().is_some() {
             Mode::Isolated
-        } else if self.inbox.entry(&self.settings.pod).is_some_and(|entry| entry.leaving) {
+        } else if self.own_entry().is_some_and(|entry| entry.leaving) {
             Mode::Leaving
         } else {
             Mode::Serving
@@ -200,20 +191,21 @@ impl Supervisor {
 
     fn health(&self) -> Health {
         let database = self.database.as_ref().map_err(String::clone)?;
-        readiness::judge(database, self.inbox.pin.as_deref(), self.suspicion())?;
+        readiness::judge(database, self.mounted.pin.as_deref(), self.suspicion())?;
         if self.mode() == Mode::Leaving {
             return Err("it is leaving the cluster".to_owned());
         }
-        self.peers.watch.health()
+        self.peers.sync.health()
     }
 
-    fn read_inbox(&mut self) {
-        let inbox = self.inbox.read_again(&self.settings.paths, &self.settings.pod);
-        if let Some(pair) = inbox.server_tls.as_ref().filter(|_| inbox.server_tls != self.inbox.server_tls) {
-            match (pair.leaf(), &self.server_tls) {
+    fn read_mounted_files(&mut self) {
+        let mounted = self.mounted.read_again(&self.settings.paths, &self.settings.pod);
+        if let Some(files) = mounted.server_tls.as_ref().filter(|_| mounted.server_tls != self.mounted.server_tls) {
+            match (files.leaf(), &self.server_tls) {
                 (Ok(leaf), _) => {
-                    self.certificates.note(leaf.clone());
-                    self.server_tls = Ok(ServerTls { pair: pair.clone(), leaf });
+                    self.certificates.push(leaf.clone());
+                    self.reload_retry.reset();
+                    self.server_tls = Ok(ServerTls { files: files.clone(), leaf });
                 }
                 (Err(error), Ok(_)) => {
                     warn!(%error, "the TLS Secret is unusable; keeping the last good certificate");
@@ -221,27 +213,27 @@ impl Supervisor {
                 (Err(error), Err(_)) => self.server_tls = Err(format!("the TLS Secret is unusable: {error}")),
             }
         }
-        if let Some(pair) = inbox.agent_tls.as_ref().filter(|_| inbox.agent_tls != self.inbox.agent_tls) {
-            match pair.listener() {
+        if let Some(files) = mounted.agent_tls.as_ref().filter(|_| mounted.agent_tls != self.mounted.agent_tls) {
+            match files.listener() {
                 Ok(listener) => self.view.send_modify(|view| view.tls = Some(Arc::new(listener))),
                 Err(error) => warn!(%error, "the agent's certificates are unusable"),
             }
         }
-        self.inbox = inbox;
+        self.mounted = mounted;
 
-        if let Some(config) = &self.inbox.config {
-            let claim = self.inbox.entry(&self.settings.pod).and_then(|entry| entry.claim.clone());
+        if let Some(config) = &self.mounted.config {
+            let claim = self.own_entry().and_then(|entry| entry.claim.clone());
             let has_peers = config.roster.nodes.len() > 1 || !config.links.is_empty();
-            self.provenance.verify(Place::observe(&self.settings.paths, &self.settings.pod, claim), has_peers);
+            self.volume_state.verify(Location::observe(&self.settings.paths, &self.settings.pod, claim), has_peers);
         }
-        // Whatever is put there from now on belongs to this epoch.
-        if self.provenance.record.empty {
+        // Whatever data an empty node gets from now on belongs to the current epoch.
+        if self.volume_state.record.empty {
             self.join_epoch();
         }
     }
 
     async fn start_server(&mut self, mode: Mode) {
-        let (config, tls) = match (&self.inbox.config, &self.server_tls) {
+        let (config, tls) = match (&self.mounted.config, &self.server_tls) {
             (Some(config), Ok(tls)) => (config, tls),
             (None, _) => return self.database = Err("waiting for the server's configuration".to_owned()),
             (_, Err(reason)) => return self.database = Err(reason.clone()),
@@ -249,35 +241,35 @@ impl Supervisor {
         let start = async {
             let version = Process::version(&self.settings).await?;
             let prepare = || {
-                // Only the order that began a refresh may leave it unfinished.
+                // A refresh that is still unfinished at any other start was cut short, so the old database is put back.
                 if !matches!(mode, Mode::Refreshing(_)) {
                     volume::undo_refresh(&self.settings.paths)?;
                 }
-                volume::prepare_for(&version, self.provenance.record.empty, &self.settings.paths, Timestamp::now())
+                volume::prepare_for(&version, self.volume_state.record.empty, &self.settings.paths, Timestamp::now())
             };
             tokio::task::block_in_place(prepare).map_err(StartError::PrepareVolume)?;
-            indexes::ensure(&self.settings, &config.known()?.domain, &version).await;
+            indexes::ensure(&self.settings, &config.endpoint()?.domain, &version).await;
             Process::start(&self.settings, config, mode, tls, version)
         };
         match start.await {
             Ok(process) => {
                 self.process = Some(process);
                 self.peers.start_over();
-                // After a failure, its cause is worth more than the news of another attempt.
-                if self.starts.failures == 0 {
+                // After a failure the report keeps its cause, which says more than "starting" does.
+                if !self.start_retry.is_failing() {
                     self.database = Err("the server is starting".to_owned());
                 }
             }
-            Err(error) => self.note_failure(error.to_string()),
+            Err(error) => self.record_server_failure(error.to_string()),
         }
     }
 
     /// Makes the pod unready. Returns whether it was Ready.
-    fn withdraw(&mut self, reason: &str) -> bool {
+    fn mark_unready(&mut self, reason: &str) -> bool {
         let was_ready = self.view.borrow().readiness().is_ok();
-        if was_ready && self.provenance.record.suspicion.is_none() {
-            self.interrupted = Some(Instant::now());
-            self.provenance.change(|record| record.last_served = Some(Timestamp::now()));
+        if was_ready && self.volume_state.record.suspicion.is_none() {
+            self.interrupted_at = Some(Instant::now());
+            self.volume_state.change(|record| record.last_served = Some(Timestamp::now()));
         }
         self.database = Err(reason.to_owned());
         self.last_answer = None;
@@ -285,15 +277,15 @@ impl Supervisor {
         was_ready
     }
 
-    /// Serves on while clients move to another server, if there is one.
+    /// Keeps serving while clients move to another server, if there is one.
     async fn drain(&self) {
-        if self.peers.watch.has_company {
+        if self.peers.sync.has_live_peer {
             sleep(DRAIN_TIME).await;
         }
     }
 
     async fn stop_server(&mut self, reason: &str) -> io::Result<()> {
-        if self.withdraw(reason) {
+        if self.mark_unready(reason) {
             self.drain().await;
         }
         match self.process.take() {
@@ -302,11 +294,17 @@ impl Supervisor {
         }
     }
 
-    fn note_failure(&mut self, reason: String) {
+    async fn stop_or_warn(&mut self, reason: &str) {
+        if let Err(error) = self.stop_server(reason).await {
+            warn!(%error, "cannot stop the server");
+        }
+    }
+
+    fn record_server_failure(&mut self, reason: String) {
         self.process = None;
         self.database = Err(reason);
         self.last_answer = None;
-        self.starts.fail(TICK);
+        self.start_retry.fail(TICK);
     }
 
     async fn examine(&mut self) {
@@ -319,10 +317,10 @@ impl Supervisor {
                 let is_final = !matches!(process.mode, Mode::Refreshing(_));
                 self.database = Ok(database);
                 self.last_answer = Some(Instant::now());
-                self.starts = Backoff::default();
+                self.start_retry.reset();
                 let served = self.health().ok().map(|()| Timestamp::now());
                 if is_final {
-                    self.provenance.change(|record| {
+                    self.volume_state.change(|record| {
                         record.empty = is_empty;
                         record.last_served = served.or(record.last_served);
                     });
@@ -338,7 +336,7 @@ impl Supervisor {
     fn publish(&mut self) {
         let report = self.report();
         if report.unready.is_none() {
-            self.interrupted = None;
+            self.interrupted_at = None;
         }
         self.view.send_modify(|view| {
             match &report.unready {

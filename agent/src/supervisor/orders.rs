@@ -1,6 +1,6 @@
 //! Carrying out the controller's orders. Each first checks the state that it expects.
 
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kaniward_api::layout::is_file_name;
@@ -8,7 +8,6 @@ use kaniward_client::{
     agent::{Database, Order, Outcome},
     roster::Link,
 };
-use secrecy::ExposeSecret;
 use tokio::{
     net::TcpStream,
     task::block_in_place,
@@ -16,42 +15,34 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Backoff, Supervisor, TICK};
-use crate::{config::Mode, process::Process, volume};
+use super::{Supervisor, TICK};
+use crate::{
+    config::Mode,
+    process::Process,
+    request::{Refusal, failed},
+    volume,
+};
 
 const START_TIMEOUT: Duration = Duration::from_mins(1);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
-const FIRST_SETBACK: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
 /// Kanidm reports a refresh as failed after 15 s, and goes on with it.
-const KANIDM_PATIENCE: Duration = Duration::from_secs(14);
+const KANIDM_REFRESH_TIMEOUT: Duration = Duration::from_secs(14);
 const SLOW_REFRESH_TIMEOUT: Duration = Duration::from_mins(5);
 
-/// Why an order was not carried out.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("the order expects another state: {0}")]
-    Stale(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
-pub(super) fn failed(error: impl Display) -> Refusal {
-    Refusal::Failed(error.to_string())
-}
-
 impl Supervisor {
-    pub(super) async fn carry_out(&mut self, order: Order) -> Result<Outcome, Refusal> {
+    pub(super) async fn execute(&mut self, order: Order) -> Result<Outcome, Refusal> {
         info!(?order, "received an order");
-        self.read_inbox();
+        self.read_mounted_files();
         let is_disruptive =
             matches!(order, Order::Refresh { .. } | Order::RenewCertificate { .. } | Order::Restore { .. });
         let outcome = self.dispatch(order).await;
         match &outcome {
             Err(Refusal::Failed(reason)) if is_disruptive => {
-                self.last_failure.0.clone_from(reason);
-                self.last_failure.1.fail(FIRST_SETBACK);
+                self.last_failure.reason.clone_from(reason);
+                self.last_failure.retry.fail(FIRST_RETRY);
             }
-            Ok(_) if is_disruptive => self.last_failure.1 = Backoff::default(),
+            Ok(_) if is_disruptive => self.last_failure.retry.reset(),
             _ => {}
         }
         outcome
@@ -61,9 +52,9 @@ impl Supervisor {
         let mut outcome = Outcome::default();
         match order {
             Order::RecoverAccount { account, domain_uuid } => {
-                let socket = &self.server_in(&domain_uuid).await?.socket;
+                let socket = &self.server_in_domain(&domain_uuid).await?.socket;
                 let password = socket.recover_account(account.name()).await.map_err(failed)?;
-                outcome.password = Some(password.expose_secret().to_owned());
+                outcome.password = Some(password);
                 self.examine().await;
             }
             Order::CheckUpgrade => {
@@ -77,25 +68,27 @@ impl Supervisor {
             Order::BackUp { domain_uuid, file } => self.back_up(&domain_uuid, &file).await?,
             Order::Restore { epoch, checksum } => self.restore(epoch, &checksum).await?,
             Order::Restart { config } => self.stop_unless_running(&config).await?,
-            Order::RenewCertificate { config, certificate } => self.renew(&config, &certificate).await?,
+            Order::RenewCertificate { config, certificate } => {
+                self.renew_replication_certificate(&config, &certificate).await?;
+            }
             Order::Trust { domain_uuid } => {
-                self.server_in(&domain_uuid).await?;
-                self.provenance.trust();
+                self.server_in_domain(&domain_uuid).await?;
+                self.volume_state.trust();
                 self.join_epoch();
-                self.peers.vouched_for = true;
+                self.peers.is_trusted = true;
                 self.stop_server("the server is restarting").await.map_err(failed)?;
             }
             Order::SetAside { domain_uuid, ticket } => {
                 match domain_uuid {
-                    Some(domain_uuid) => drop(self.server_in(&domain_uuid).await?),
-                    None if self.starts.failures > 0 => {}
+                    Some(domain_uuid) => drop(self.server_in_domain(&domain_uuid).await?),
+                    None if self.start_retry.is_failing() => {}
                     None => return Err(Refusal::Stale("the server is not failing".to_owned())),
                 }
                 self.set_aside().await?;
-                self.redeem(ticket);
+                self.record_ticket(ticket);
             }
             Order::Refresh { database, supplier, domain_uuid, ticket } => {
-                self.server_in(&database.domain_uuid).await?;
+                self.server_in_domain(&database.domain_uuid).await?;
                 if self.database.as_ref() != Ok(&database) {
                     return Err(Refusal::Stale("the node holds data by now".to_owned()));
                 }
@@ -111,7 +104,7 @@ impl Supervisor {
     }
 
     /// The server, if it is in this domain right now.
-    pub(super) async fn server_in(&mut self, domain_uuid: &str) -> Result<&Process, Refusal> {
+    pub(super) async fn server_in_domain(&mut self, domain_uuid: &str) -> Result<&Process, Refusal> {
         self.examine().await;
         match &self.database {
             Ok(database) if database.domain_uuid != domain_uuid => {
@@ -121,19 +114,19 @@ impl Supervisor {
         }
     }
 
-    fn redeem(&mut self, ticket: Option<String>) {
-        self.provenance.change(|record| record.ticket = ticket.or(record.ticket.take()));
+    fn record_ticket(&mut self, ticket: Option<String>) {
+        self.volume_state.change(|record| record.ticket = ticket.or(record.ticket.take()));
     }
 
-    /// Notes that the database has just been put there on purpose.
-    pub(super) fn take_as_own(&mut self, ticket: Option<String>) {
-        self.provenance.reset(false, self.epoch().cloned(), ticket);
+    /// Notes that an order has just put this database there, so that it is not taken for a copy.
+    pub(super) fn accept_new_database(&mut self, ticket: Option<String>) {
+        self.volume_state.reset(false, self.epoch().cloned(), ticket);
         self.backups.references = None;
-        self.peers.vouched_for = true;
+        self.peers.is_trusted = true;
     }
 
     async fn stop_unless_running(&mut self, config: &str) -> Result<(), Refusal> {
-        if self.inbox.config.as_ref().is_none_or(|mounted| mounted.digest != config) {
+        if self.mounted.config.as_ref().is_none_or(|mounted| mounted.digest != config) {
             return Err(Refusal::Stale("that configuration has not reached the pod".to_owned()));
         }
         if self.process.as_ref().is_some_and(|process| process.config_digest != config || process.stale_certificate) {
@@ -143,7 +136,7 @@ impl Supervisor {
     }
 
     /// Starts the server if it is stopped, and waits until it answers.
-    async fn bring_up(&mut self, mode: Mode) -> Result<&Process, Refusal> {
+    async fn start_and_wait(&mut self, mode: Mode) -> Result<&Process, Refusal> {
         if self.process.is_none() {
             self.start_server(mode).await;
         }
@@ -158,16 +151,16 @@ impl Supervisor {
         self.server().map_err(|_| failed("the server did not start; the pod's log has the reason"))
     }
 
-    async fn renew(&mut self, config: &str, certificate: &str) -> Result<(), Refusal> {
+    async fn renew_replication_certificate(&mut self, config: &str, certificate: &str) -> Result<(), Refusal> {
         let old = self.server()?.identity.clone();
         if old.as_ref().is_none_or(|old| old.to_base64url() != certificate) {
             return Err(Refusal::Stale("the node has another certificate".to_owned()));
         }
         // The new certificate gets its name from the configuration that is running.
         self.stop_unless_running(config).await?;
-        self.bring_up(self.mode()).await?.socket.renew_replication_certificate().await;
+        self.start_and_wait(self.mode()).await?.socket.renew_replication_certificate().await;
         self.stop_server("restarting with a new replication certificate").await.map_err(failed)?;
-        let is_renewed = self.bring_up(self.mode()).await?.identity != old;
+        let is_renewed = self.start_and_wait(self.mode()).await?.identity != old;
         is_renewed.then_some(()).ok_or_else(|| failed("Kanidm kept its old certificate; its log has the reason"))
     }
 
@@ -176,12 +169,13 @@ impl Supervisor {
         let paths = &self.settings.paths;
         block_in_place(|| volume::undo_refresh(paths).and_then(|()| volume::set_aside(paths, Timestamp::now())))
             .map_err(failed)?;
-        self.provenance.reset(true, None, None);
-        self.starts = Backoff::default();
+        self.volume_state.reset(true, None, None);
+        self.start_retry.reset();
         Ok(())
     }
 
-    /// All or nothing: unless the result is accepted here, the next start puts the copy back.
+    /// Replaces the database with the supplier's. A copy is made first, and unless the result is accepted here, the
+    /// next start puts that copy back.
     async fn refresh(
         &mut self,
         old: &Database,
@@ -189,7 +183,8 @@ impl Supervisor {
         domain_uuid: Option<&str>,
         ticket: Option<String>,
     ) -> Result<(), Refusal> {
-        // Kanidm would hang on a name that does not resolve, and it gives no reason for any failure.
+        // The supplier is dialled first, because Kanidm would hang on a name that does not resolve, and gives no reason
+        // for any failure.
         let dialled = timeout(DIAL_TIMEOUT, TcpStream::connect(&supplier.address)).await;
         let dialled = dialled.unwrap_or_else(|elapsed| Err(elapsed.into()));
         drop(dialled.map_err(|error| failed(format!("cannot reach {}: {error}", supplier.address)))?);
@@ -207,24 +202,24 @@ impl Supervisor {
         let new = pulled?;
 
         let keep = match old {
-            Database { holds_data: false, .. } => volume::Keep::Not,
+            Database { holds_data: false, .. } => volume::Keep::Never,
             _ if old.domain_uuid == new.domain_uuid => volume::Keep::Recent,
             _ => volume::Keep::Always,
         };
         block_in_place(|| volume::finish_refresh(&self.settings.paths, keep, Timestamp::now())).map_err(failed)?;
-        self.take_as_own(ticket);
+        self.accept_new_database(ticket);
         Ok(())
     }
 
     async fn pull(&mut self, old: &Database, supplier: Link, domain_uuid: Option<&str>) -> Result<Database, Refusal> {
         let address = supplier.address.clone();
-        let server = self.bring_up(Mode::Refreshing(supplier)).await?;
+        let server = self.start_and_wait(Mode::Refreshing(supplier)).await?;
         let socket = server.socket.clone();
         let name = server.domain_name.clone();
         let start = Instant::now();
         let mut has_arrived = socket.refresh().await.is_ok();
-        // A late success shows only as a change of domain.
-        let may_be_late = start.elapsed() >= KANIDM_PATIENCE && domain_uuid != Some(&old.domain_uuid);
+        // After Kanidm has timed out, a change of domain UUID is the only sign that the refresh has finished.
+        let may_be_late = start.elapsed() >= KANIDM_REFRESH_TIMEOUT && domain_uuid != Some(&old.domain_uuid);
         while !has_arrived && may_be_late && start.elapsed() < SLOW_REFRESH_TIMEOUT {
             sleep(TICK * 4).await;
             has_arrived = socket.domain().await.map_err(failed)?.uuid != old.domain_uuid;

@@ -1,4 +1,4 @@
-//! What the heartbeats of all nodes say about one of them. No I/O.
+//! Comparing the nodes' heartbeats, to tell which are in sync. No I/O.
 //!
 //! One node *has* another's changes if it has that node's heartbeat as the node itself does. Both
 //! numbers come from one clock, so skew cancels. Nodes that do not answer are not in the picture,
@@ -6,7 +6,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-/// Each beat is a replicated write, and stays in Kanidm's history for a week.
+/// How often a node writes its heartbeat. It is this rare because each is a replicated write, which stays in Kanidm's
+/// history for a week.
 pub const BEAT_PERIOD: Duration = Duration::from_secs(30);
 
 /// The heartbeats on one node.
@@ -14,7 +15,7 @@ pub const BEAT_PERIOD: Duration = Duration::from_secs(30);
 pub struct Beats {
     pub pod: String,
     pub read_only: bool,
-    /// By pod. A group that does not exist is absent.
+    /// Each pod's heartbeat. A pod whose heartbeat group does not exist on this node is absent.
     pub values: BTreeMap<String, i64>,
 }
 
@@ -27,7 +28,8 @@ impl Beats {
         self.of(&self.pod)
     }
 
-    /// How far it is from having the changes of `other`. Those of a read-only node go nowhere.
+    /// How far this node is behind the changes of `other`. Nobody pulls from a read-only node, so there is no gap to
+    /// one.
     pub fn gap_to(&self, other: &Self) -> Duration {
         let missing = if other.read_only { 0 } else { other.own().saturating_sub(self.of(&other.pod)) };
         Duration::from_millis(missing.try_into().unwrap_or(0))
@@ -37,7 +39,8 @@ impl Beats {
         self.gap_to(other).is_zero()
     }
 
-    /// Changes must flow both ways: what is written on a node that nobody can pull from is stranded.
+    /// Whether each has the other's changes. One way is not enough: a write to a node that nobody can pull from never
+    /// reaches the others.
     pub fn is_in_sync_with(&self, other: &Self) -> bool {
         self.has(other) && other.has(self)
     }
@@ -48,15 +51,16 @@ impl Beats {
     }
 }
 
-/// The node to be in sync with: the best connected of those that take writes. It is always in sync
-/// with itself, so someone is always Ready.
+/// The reference node, which the others must be in sync with: the best connected of those that take writes. It is
+/// always in sync with itself, so at least one node is Ready.
 ///
 /// `nodes` is in the roster's order, which settles a tie.
 pub fn reference<'a>(nodes: &[&'a Beats]) -> Option<&'a Beats> {
     let writers = || nodes.iter().copied().filter(|node| !node.read_only);
     let newest = writers().map(Beats::own).max()?;
     let rank = |node: &Beats| {
-        // Only Ready nodes beat. One that has served on its own outranks one that returns.
+        // Only Ready nodes write heartbeats, so a recent one ranks a node that kept serving above one that has just
+        // come back.
         let has_served = u128::from(newest.abs_diff(node.own())) <= BEAT_PERIOD.as_millis() * 2;
         let count = |test: fn(&Beats, &Beats) -> bool| writers().filter(|other| test(node, other)).count();
         (count(Beats::is_in_sync_with), count(Beats::has), has_served)

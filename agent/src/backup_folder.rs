@@ -1,11 +1,12 @@
-//! The backup folder on the data volume. Scheduled backups have Kanidm's own names, so Kaniop's files count too.
+//! The backup folder on the data volume. Scheduled backups are named as Kanidm's own schedule names them, so the files
+//! from before a takeover from Kaniop are rotated too.
 
 use std::{fs, io, path::PathBuf};
 
 use jiff::Timestamp;
 use kaniward_api::layout::Paths;
 
-use crate::volume::{home, write_whole};
+use crate::volume::{agent_folder, write_atomically};
 
 pub fn scheduled_name(time: Timestamp) -> String {
     format!("backup-{time:.0}.json.gz")
@@ -13,14 +14,20 @@ pub fn scheduled_name(time: Timestamp) -> String {
 
 /// The file that the next restore is to use.
 pub fn staged(paths: &Paths) -> PathBuf {
-    home(paths).join("staged-backup")
+    agent_folder(paths).join("staged-backup")
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct ScheduledBackup {
+    pub time: Timestamp,
+    pub path: PathBuf,
 }
 
 /// The scheduled backups, the newest first.
-pub fn scheduled(paths: &Paths) -> Vec<(Timestamp, PathBuf)> {
+pub fn scheduled(paths: &Paths) -> Vec<ScheduledBackup> {
     let dated = |path: PathBuf| {
         let time = path.file_name()?.to_str()?.strip_prefix("backup-")?.strip_suffix(".json.gz")?.parse().ok()?;
-        Some((time, path))
+        Some(ScheduledBackup { time, path })
     };
     let files = fs::read_dir(paths.backups()).into_iter().flatten().flatten();
     let mut all: Vec<_> = files.filter_map(|file| dated(file.path())).collect();
@@ -30,13 +37,14 @@ pub fn scheduled(paths: &Paths) -> Vec<(Timestamp, PathBuf)> {
 
 pub fn store(paths: &Paths, name: &str, file: &[u8]) -> io::Result<()> {
     fs::create_dir_all(paths.backups())?;
-    write_whole(&paths.backups().join(name), file, 0o640)
+    write_atomically(&paths.backups().join(name), file, 0o640)
 }
 
-/// Keeps the newest `versions` good ones of this domain, and all of any other. `is_own` has nothing for a bad file.
+/// Deletes the scheduled backups that are older than the newest `versions` good ones of this domain. Those of another
+/// domain always stay. `is_own` returns `None` for a file that is not a good backup.
 pub fn rotate(paths: &Paths, versions: usize, is_own: impl Fn(&[u8]) -> Option<bool>) -> io::Result<()> {
     let mut kept = 0;
-    for (_, path) in scheduled(paths) {
+    for ScheduledBackup { path, .. } in scheduled(paths) {
         match is_own(&fs::read(&path)?) {
             Some(false) => {}
             verdict if kept < versions.max(1) => kept += usize::from(verdict.is_some()),

@@ -1,7 +1,7 @@
-//! Where the database on this volume came from.
+//! The agent's record on the data volume, which shows whether the database is a copy.
 //!
-//! A clone or an older copy of a node looks healthy to Kanidm, and then diverges in silence. A
-//! record beside the database travels with every copy, and shows when it is no longer where it was.
+//! A clone or an older copy of a node looks healthy to Kanidm, and then silently diverges from its peers. The record is
+//! copied along with the database, and says where that was last seen. If it is now somewhere else, it is a copy.
 
 use std::{fs, io};
 
@@ -14,23 +14,23 @@ use crate::volume;
 
 const FILE: &str = "volume.json";
 
-/// Where a database is. What is not known is not compared.
+/// Where a database is. A field that is unknown on either side is not compared.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Place {
+pub struct Location {
     pod: Option<String>,
     claim: Option<String>,
     /// When its file was created. A copy made file by file has another time.
     created: Option<Timestamp>,
 }
 
-impl Place {
+impl Location {
     pub fn observe(paths: &Paths, pod: &str, claim: Option<String>) -> Self {
         let created = fs::metadata(paths.database()).and_then(|file| file.created()).ok();
         Self { pod: Some(pod.to_owned()), claim, created: created.and_then(|time| time.try_into().ok()) }
     }
 
-    /// Why a database that was here is a copy if it is found `there`.
+    /// Says why the database must be a copy, if it was recorded at `self` and is found `there`.
     fn differs_from(&self, there: &Self) -> Option<String> {
         fn differ<T: PartialEq>(was: Option<&T>, is: Option<&T>) -> bool {
             was.zip(is).is_some_and(|(was, is)| was != is)
@@ -49,58 +49,71 @@ impl Place {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    place: Place,
+    #[serde(rename = "place")]
+    location: Location,
     /// The database was last seen to hold no data.
     pub empty: bool,
+    /// When the node was last Ready with this database.
     pub last_served: Option<Timestamp>,
+    /// Why the database seems to be a copy, if it does.
     pub suspicion: Option<String>,
+    /// The ticket of the last order that had one.
     pub ticket: Option<String>,
     /// The restore that its data descends from.
     pub epoch: String,
 }
 
-pub struct Provenance {
+/// The record, and the means to keep its file up to date.
+pub struct VolumeState {
     paths: Paths,
     pub record: Record,
-    /// The age of the database as it was found. The news that it is a copy may come after it has served.
-    found_served: Option<Timestamp>,
+    /// `last_served` as it was loaded. A copy may serve for a while before it is detected, and then gets this time
+    /// back, so that it does not look newer than it is.
+    served_when_loaded: Option<Timestamp>,
 }
 
-impl Provenance {
+impl VolumeState {
     pub fn load(paths: &Paths) -> Self {
-        let stored = fs::read(volume::home(paths).join(FILE)).ok();
+        let stored = fs::read(volume::agent_folder(paths).join(FILE)).ok();
         let record: Record = stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        Self { paths: paths.clone(), found_served: record.last_served, record }
+        Self { paths: paths.clone(), served_when_loaded: record.last_served, record }
     }
 
-    /// Compares the record with where the database is now. Without peers, there is nothing to diverge from.
-    pub fn verify(&mut self, here: Place, has_peers: bool) {
-        let difference = self.record.place.differs_from(&here).filter(|_| has_peers && !self.record.empty);
+    /// Compares the record with where the database is now. A node without peers may be a copy, since it has nothing to
+    /// diverge from.
+    pub fn verify(&mut self, here: Location, has_peers: bool) {
+        let difference = self.record.location.differs_from(&here).filter(|_| has_peers && !self.record.empty);
         match difference {
             _ if matches!(self.paths.database().try_exists(), Ok(false)) => self.reset(true, None, None),
             Some(reason) => self.suspect(reason),
             None => self.change(|record| {
-                record.place = Place { claim: here.claim.or(record.place.claim.take()), ..here };
+                record.location = Location { claim: here.claim.or(record.location.claim.take()), ..here };
             }),
         }
     }
 
     pub fn suspect(&mut self, reason: String) {
-        let last_served = self.found_served;
+        let last_served = self.served_when_loaded;
         if self.record.suspicion.is_none() {
             warn!(reason, "this node may have diverged from its peers");
-            self.change(|record| (record.suspicion, record.last_served) = (Some(reason), last_served));
+            self.change(|record| {
+                record.suspicion = Some(reason);
+                record.last_served = last_served;
+            });
         }
     }
 
-    /// Takes the database for the real one, wherever it is.
+    /// Accepts the database as the real one, wherever it is.
     pub fn trust(&mut self) {
-        self.change(|record| (record.place, record.suspicion) = (Place::default(), None));
+        self.change(|record| {
+            record.location = Location::default();
+            record.suspicion = None;
+        });
     }
 
     /// Forgets a database that has been replaced, in one write. The epoch and the ticket stay unless they are given.
     pub fn reset(&mut self, empty: bool, epoch: Option<String>, ticket: Option<String>) {
-        self.found_served = None;
+        self.served_when_loaded = None;
         self.change(|record| {
             *record = Record {
                 empty,
@@ -111,7 +124,8 @@ impl Provenance {
         });
     }
 
-    /// A full disk must not stop the server, so a failure to store the change only warns.
+    /// Changes the record and stores it. A failure to store it only warns, because a full disk must not stop the
+    /// server.
     pub fn change(&mut self, change: impl FnOnce(&mut Record)) {
         let before = self.record.clone();
         change(&mut self.record);
@@ -123,8 +137,12 @@ impl Provenance {
     }
 
     fn store(&self) -> io::Result<()> {
-        fs::create_dir_all(volume::home(&self.paths))?;
-        volume::write_whole(&volume::home(&self.paths).join(FILE), &serde_json::to_vec(&self.record)?, 0o640)
+        fs::create_dir_all(volume::agent_folder(&self.paths))?;
+        volume::write_atomically(
+            &volume::agent_folder(&self.paths).join(FILE),
+            &serde_json::to_vec(&self.record)?,
+            0o640,
+        )
     }
 }
 
@@ -133,31 +151,31 @@ mod tests {
     use super::*;
     use crate::volume::tests::{at, volume};
 
-    fn place(pod: &str, claim: Option<&str>, created: i64) -> Place {
-        Place { pod: Some(pod.to_owned()), claim: claim.map(str::to_owned), created: Some(at(created)) }
+    fn location(pod: &str, claim: Option<&str>, created: i64) -> Location {
+        Location { pod: Some(pod.to_owned()), claim: claim.map(str::to_owned), created: Some(at(created)) }
     }
 
     /// What an agent makes of a volume that served as pod `a` on claim `1`, once it has also served `there`.
-    fn found(there: Place, has_peers: bool) -> Record {
+    fn found(there: Location, has_peers: bool) -> Record {
         let (_root, paths) = volume();
         fs::write(paths.database(), "data").unwrap();
-        for (place, served) in [(place("a", Some("1"), 0), 10), (place("a", None, 0), 20)] {
-            let mut earlier = Provenance::load(&paths);
-            earlier.verify(place, true);
+        for (location, served) in [(location("a", Some("1"), 0), 10), (location("a", None, 0), 20)] {
+            let mut earlier = VolumeState::load(&paths);
+            earlier.verify(location, true);
             earlier.change(|record| record.last_served = Some(at(served)));
         }
-        let mut agent = Provenance::load(&paths);
+        let mut agent = VolumeState::load(&paths);
         agent.change(|record| record.last_served = Some(at(30)));
         agent.verify(there, has_peers);
-        Provenance::load(&paths).record
+        VolumeState::load(&paths).record
     }
 
     #[test]
     fn a_database_that_has_moved_is_suspected_and_keeps_the_age_it_was_found_with() {
         for (there, reason) in [
-            (place("b", Some("1"), 0), "its volume is a clone of that of a"),
-            (place("a", Some("2"), 0), "its volume came from another claim"),
-            (place("a", Some("1"), 5), "its database is a copy"),
+            (location("b", Some("1"), 0), "its volume is a clone of that of a"),
+            (location("a", Some("2"), 0), "its volume came from another claim"),
+            (location("a", Some("1"), 5), "its database is a copy"),
         ] {
             let record = found(there.clone(), true);
             assert_eq!((record.suspicion.as_deref(), record.last_served), (Some(reason), Some(at(20))));
@@ -177,7 +195,7 @@ mod tests {
 
     #[test]
     fn one_that_has_stayed_is_not() {
-        assert_eq!(found(place("a", Some("1"), 0), true).suspicion, None);
-        assert_eq!(found(Place { created: None, ..place("a", None, 0) }, true).suspicion, None);
+        assert_eq!(found(location("a", Some("1"), 0), true).suspicion, None);
+        assert_eq!(found(Location { created: None, ..location("a", None, 0) }, true).suspicion, None);
     }
 }

@@ -1,0 +1,35 @@
+//! What the routes ask of the supervisor, and how it can refuse.
+
+use std::fmt::Display;
+
+use kaniward_client::agent::{Order, Outcome};
+use tokio::sync::oneshot;
+
+/// Where the supervisor sends the result of a request.
+pub type ReplySender<T> = oneshot::Sender<Result<T, Refusal>>;
+
+/// Something for the supervisor to do.
+pub enum Request {
+    Order {
+        order: Order,
+        reply: ReplySender<Outcome>,
+    },
+    /// Make a backup and return it, if the node is in this domain.
+    Export {
+        domain_uuid: String,
+        reply: ReplySender<Vec<u8>>,
+    },
+}
+
+/// Why an order was not carried out.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the order expects another state: {0}")]
+    Stale(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub fn failed(error: impl Display) -> Refusal {
+    Refusal::Failed(error.to_string())
+}
