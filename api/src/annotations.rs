@@ -25,7 +25,7 @@ pub const PAUSED: &str = "kaniop.rs/paused";
 pub const INSTANCE_ID: &str = "kaniop.rs/instance-id";
 /// On an identity: which entry is its own. See [`crate::identity::record`].
 pub const RECORD: &str = "kaniop.rs/entry";
-/// On an identity, while a rotation or a link is asked for: tells that request from earlier ones.
+/// On an identity, while a rotation or a reset link is asked for: an id that tells that request from earlier ones.
 pub const REQUEST_ID: &str = "kaniop.rs/request-id";
 /// On a backup or a restore: that it has been started, and what came of it. See [`crate::backup::Run`].
 pub const RUN: &str = "kaniop.rs/run";
@@ -34,7 +34,7 @@ pub const RECORDED_IMAGE: &str = "kaniop.rs/image";
 /// On the admin Secret: the pod security context, as JSON, under which the files were written.
 pub const RECORDED_SECURITY_CONTEXT: &str = "kaniop.rs/security-context";
 
-/// Annotations of ours that no manifest in Git would have.
+/// The annotations that we write and no manifest in Git has. The mutating webhook carries them over a replace.
 pub const BOOKKEEPING: [&str; 2] = [INSTANCE_ID, RECORD];
 
 /// The value of an annotation.

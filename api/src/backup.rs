@@ -17,7 +17,7 @@ use crate::annotations;
 
 /// The label that Velero puts on what it brings back.
 pub const VELERO_LABEL: &str = "velero.io/restore-name";
-/// Holds a restore until what it began is finished or withdrawn.
+/// The finalizer that keeps a deleted restore until what it began is finished or withdrawn.
 pub const RESTORE_FINALIZER: &str = "kanidmrestores.kaniop.rs/finalizer";
 /// As the name of a data source: the newest ready snapshot that Kaniward took of this Kanidm.
 pub const LATEST: &str = "$(latest)";
@@ -239,7 +239,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// The note on a resource. One that cannot be read still shows that something ran.
+    /// Reads the annotation on a resource. One that does not decode still counts, as it shows that something ran.
     pub fn of(meta: &ObjectMeta) -> Option<Self> {
         annotations::get(meta, annotations::RUN).map(|json| serde_json::from_str(json).unwrap_or_default())
     }

@@ -56,7 +56,7 @@ fn trim(schema: &mut JSONSchemaProps) {
     schema.default = None;
     schema.minimum = None;
     schema.maximum = None;
-    // The API server refuses a null in a nullable enum, with a 422. One that is not nullable is dropped instead.
+    // If an enum is nullable, the API server answers a null with a 422. If it is not, the null is just dropped.
     if let Some(values) = &mut schema.enum_ {
         values.retain(|value| !value.0.is_null());
         schema.nullable = None;
@@ -72,7 +72,8 @@ fn trim(schema: &mut JSONSchemaProps) {
     }
 }
 
-/// Kubernetes' own descriptions would push the CRD past what client-side apply can store.
+/// Shortens a description. In full, those of Kubernetes' own types would make the CRD too large for a client-side
+/// apply.
 fn first_paragraph(description: &str) -> String {
     const LIMIT: usize = 200;
     let paragraph = description.split("\n\n").next().unwrap_or_default().replace('\n', " ");

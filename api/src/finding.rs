@@ -158,9 +158,10 @@ impl fmt::Display for Finding {
 /// Everything that the rules found.
 pub type Findings = Vec<Finding>;
 
-/// Judges an update on what it changes: a fault that the stored object already had only warns.
+/// Turns each finding that the stored object already had into a warning, so that an update is denied only for what it
+/// changes.
 pub fn excuse_existing(new: Findings, mut old: Findings) -> Findings {
-    let judge = |finding: Finding| match old.iter().position(|old| old.is_same_fault(&finding)) {
+    let excuse = |finding: Finding| match old.iter().position(|old| old.is_same_fault(&finding)) {
         Some(index) => {
             // Each old fault excuses one new one, so a second copy of it is still denied.
             old.swap_remove(index);
@@ -168,7 +169,7 @@ pub fn excuse_existing(new: Findings, mut old: Findings) -> Findings {
         }
         None => finding,
     };
-    new.into_iter().map(judge).collect()
+    new.into_iter().map(excuse).collect()
 }
 
 /// User text for a message: quoted, escaped, and short enough to leave room for the remedy.

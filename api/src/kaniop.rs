@@ -15,7 +15,7 @@ pub const CORRECTED_CRD: &str = "kanidmpersonaccounts.kaniop.rs";
 pub const MIGRATION_LABEL: (&str, &str) = ("kaniop.rs/migration", "person-plural-v1");
 /// The key of a person in its backup.
 pub const BACKUP_KEY: &str = "object.json";
-/// On a backup: Kaniop had no entry for this person, so one of its name is not its own.
+/// On a person's backup: Kaniop never made an entry for this person, so an entry of that name belongs to someone else.
 pub const UNMANAGED: &str = "kaniop.rs/migration-unmanaged";
 /// Selects the pods of a Kaniop operator.
 pub const OPERATOR_PODS: &str = "app.kubernetes.io/name=kaniop,app.kubernetes.io/component=operator";
@@ -38,7 +38,8 @@ pub fn is_established(crd: &CustomResourceDefinition) -> bool {
     conditions.any(|condition| condition.type_ == "Established" && condition.status == "True")
 }
 
-/// Names and labels can be overridden to match Kaniop's. These arguments cannot.
+/// Whether a pod is Kaniward's. This goes by its arguments, because names and labels can be overridden to match
+/// Kaniop's.
 pub fn is_kaniward(pod: Option<&PodSpec>) -> bool {
     let containers = pod.iter().flat_map(|pod| &pod.containers);
     let mut arguments = containers.flat_map(|container| container.args.iter().flatten());

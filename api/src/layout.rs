@@ -28,7 +28,7 @@ pub const DATA_VOLUME: &str = "kanidm-data";
 pub const TLS_VOLUME: &str = "kanidm-certs";
 /// The volume with what the server is running with, and its admin socket.
 pub const RUN_VOLUME: &str = "kanidm-config";
-/// The volume with what the controller hands to the agent.
+/// The inbox: the volume with the files that the controller hands to the agent.
 pub const INBOX_VOLUME: &str = "kaniward-inbox";
 /// The volume with the agent's binary.
 pub const BIN_VOLUME: &str = "kaniward-bin";

@@ -1,10 +1,13 @@
-//! Kanidm's versions. Its database, and so what may follow or replicate with what, goes by the minor.
+//! Kanidm's versions, and every difference between them that Kaniward acts on.
+//!
+//! Only the minor version matters: it decides the format of the database, and so which version can upgrade from, or
+//! replicate with, which.
 
 use std::{fmt, ops::RangeInclusive};
 
 use crate::kanidm::image_tag;
 
-/// The versions that this release is known to run. The one after them is admitted with a warning.
+/// The versions that this release is known to run. The next one after them is admitted with a warning.
 pub const SUPPORTED: RangeInclusive<Minor> = Minor(1, 9)..=Minor(1, 11);
 /// The first version whose tools image has the mail sender.
 pub const MAIL_SENDER_SINCE: Minor = Minor(1, 10);
@@ -16,6 +19,8 @@ pub const NEEDS_REINDEX_SINCE: Minor = Minor(1, 11);
 pub const RELAY_URL_SINCE: Minor = Minor(1, 11);
 /// The first version that takes `:`, `-` and `.` inside an OAuth2 scope.
 pub const PUNCTUATED_SCOPES_SINCE: Minor = Minor(1, 11);
+/// The first version that reads `KANIDM_OTEL_GRPC_ENDPOINT`, rather than `KANIDM_OTEL_GRPC_URL`.
+pub const OTEL_ENDPOINT_VARIABLE_SINCE: Minor = Minor(1, 11);
 
 /// A major and a minor version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletionPolicy, IdentityStatus, KanidmRef};
+use super::{
+    common::{DeletionPolicy, KanidmRef},
+    status::IdentityStatus,
+};
 
 /// The desired state of a group. What is omitted is left alone.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

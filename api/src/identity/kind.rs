@@ -2,7 +2,9 @@
 
 use kube::api::ApiResource;
 
-use super::{KanidmGroup, KanidmOAuth2Client, KanidmPersonAccount, KanidmServiceAccount};
+use super::{
+    group::KanidmGroup, oauth2::KanidmOAuth2Client, person::KanidmPersonAccount, service_account::KanidmServiceAccount,
+};
 
 /// One of the four identity kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

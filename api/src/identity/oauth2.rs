@@ -4,7 +4,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletionPolicy, IdentityStatus, KanidmRef, Rotation};
+use super::{
+    common::{DeletionPolicy, KanidmRef, Rotation},
+    status::IdentityStatus,
+};
 use crate::{kanidm::Image, names::Map};
 
 /// The key of the client's name in its Secret.

@@ -4,7 +4,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletionPolicy, IdentityStatus, KanidmRef, PosixAccount};
+use super::{
+    common::{DeletionPolicy, KanidmRef, PosixAccount},
+    status::IdentityStatus,
+};
 
 /// The desired state of a person. What is omitted is left alone.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

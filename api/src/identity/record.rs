@@ -17,7 +17,8 @@ pub struct Record {
     pub created: bool,
     /// The uid of the resource when this was written.
     pub uid: String,
-    /// Whether `revive: "false"` was on the resource while it had this entry. It then spoke of an earlier one.
+    /// Whether `revive: "false"` was already on the resource while it had this entry. If so, the annotation was about
+    /// an earlier entry, and does not apply to this one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub declined: bool,
     /// Keyed digests of values that were sent and cannot be read back, such as passwords.
@@ -31,7 +32,7 @@ impl Record {
         text.rsplit_once(' ')
     }
 
-    /// What a text claims. It may be forged, so this is good for a warning and no more.
+    /// Reads a record without checking its signature. It may be forged, so use it for a warning and nothing more.
     pub fn unverified(text: &str) -> Option<Self> {
         serde_json::from_str(Self::split(text)?.0).ok()
     }

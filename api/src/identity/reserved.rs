@@ -1,4 +1,4 @@
-//! Names in a directory that are not free for the taking.
+//! The names in a directory that belong to Kanidm or to Kaniward.
 
 use crate::names::Names;
 
@@ -9,7 +9,8 @@ pub const CLUSTER_DIGITS: usize = 12;
 /// The entry whose secret signs records. Every cluster of a domain shares it.
 pub const RECORD_KEY: &str = "kaniward-record-key";
 
-/// The entries that Kanidm makes itself. The controller goes by their UUIDs, so this need not keep up.
+/// The entries that Kanidm makes itself. The controller recognises them by their UUIDs, so a name that is missing here
+/// only escapes admission.
 const BUILT_IN: &str = "admin anonymous domain_admins idm_access_control_admins idm_account_mail_read \
     idm_account_policy_admins idm_admin idm_admins idm_all_accounts idm_all_persons idm_application_admins \
     idm_client_certificate_admins idm_group_admins idm_high_privilege idm_mail_servers idm_mail_service_admins \

@@ -4,7 +4,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletionPolicy, IdentityStatus, KanidmRef, PosixAccount, Rotation};
+use super::{
+    common::{DeletionPolicy, KanidmRef, PosixAccount, Purpose, Rotation},
+    status::IdentityStatus,
+};
 
 /// The desired state of a service account. What is omitted is left alone.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -83,16 +86,6 @@ impl ApiToken {
     pub fn secret_name(&self, resource: &str) -> String {
         self.secret_name.clone().unwrap_or_else(|| format!("{resource}-{}-api-token", self.label))
     }
-}
-
-/// What an API token may do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
-pub enum Purpose {
-    #[default]
-    Readonly,
-    Readwrite,
 }
 
 /// The Secret with the password of the account called `resource`.

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Purpose;
+use super::common::Purpose;
 use crate::kanidm::ImageStatus;
 
 /// The fields of [`IdentityStatus`] that every kind has.

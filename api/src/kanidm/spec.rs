@@ -11,8 +11,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Backup, DomainAppearance, ExternalNode, Gateway, Ingress, KanidmStatus, MailSender, RegionIngress, ReplicaGroup,
-    RetentionPolicy, Service, Snapshots, Storage, TrustedProxies,
+    features::{Backup, DomainAppearance, MailSender, Snapshots},
+    replication::{ExternalNode, ReplicaGroup},
+    routing::{Gateway, Ingress, RegionIngress, Service, TrustedProxies},
+    status::KanidmStatus,
+    storage::{RetentionPolicy, Storage},
 };
 
 /// The desired state of a Kanidm domain and its servers.

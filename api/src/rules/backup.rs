@@ -1,11 +1,11 @@
-//! Backups and restores.
+//! The rules on a KanidmBackup and a KanidmRestore.
 
 use std::ops::RangeInclusive;
 
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use super::{check::Checker, storage::check_claim, syntax};
+use super::{checker::Checker, storage::check_claim, syntax};
 use crate::{
     Finding, Findings, KanidmSpec, Rule,
     backup::{BackupSpec, Phase, RestoreSpec, is_copy},
@@ -15,7 +15,7 @@ use crate::{
     layout::{DATA_VOLUME, is_file_name},
 };
 
-/// Its Job is named after it, and a Job's name is a label.
+/// Its Job is named after it, and a Job's name must fit into a label value.
 const MAX_NAME: usize = 56;
 const TIMEOUT: RangeInclusive<i64> = 1..=86_400;
 
@@ -55,7 +55,7 @@ pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
     {
         check.invalid("spec.source", "a restore has one source", "Set exactly one of local, backup and claim");
     }
-    let mut stray = |field: &str, path: &str, remedy: &str| {
+    let mut deny_path = |field: &str, path: &str, remedy: &str| {
         check.deny(
             Rule::RestorePathInvalid,
             field,
@@ -64,10 +64,10 @@ pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
         );
     };
     if let Some(local) = source.local.as_ref().filter(|local| !is_file_name(&local.file_name)) {
-        stray("spec.source.local.fileName", &local.file_name, "Use a name without a folder");
+        deny_path("spec.source.local.fileName", &local.file_name, "Use a name without a folder");
     }
     if let Some(claim) = source.claim.as_ref().filter(|claim| !claim.file_name.split('/').all(is_file_name)) {
-        stray("spec.source.claim.fileName", &claim.file_name, "Use a path from the root of the volume, without ..");
+        deny_path("spec.source.claim.fileName", &claim.file_name, "Use a path from the root of the volume, without ..");
     }
     check.syntax("spec.source.claim.name", source.claim.as_ref().map(|claim| &claim.name), syntax::OBJECT_NAME);
     check.syntax("spec.source.backup.name", source.backup.as_ref().map(|backup| &backup.name), syntax::OBJECT_NAME);
@@ -86,25 +86,25 @@ pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
 pub fn check_restore_target(spec: &RestoreSpec, target: &Value) -> Findings {
     let mut check = Checker::default();
     let uid = target["metadata"]["uid"].as_str().unwrap_or_default();
-    let mut object =
+    let mut deny =
         |field: &str, problem: String, remedy: &str| check.deny(Rule::RestoreTargetInvalid, field, problem, remedy);
     if spec.target_ref.uid != uid {
         let problem =
             format!("Kanidm {} has the uid {uid}, not {}", quote(&spec.target_ref.name), quote(&spec.target_ref.uid));
-        object("spec.targetRef.uid", problem, "If you mean this one, create a restore with that uid");
+        deny("spec.targetRef.uid", problem, "If you mean this one, create a restore with that uid");
     }
     let Ok(kanidm) = decode::<KanidmSpec>(target, "spec") else {
         return check.finish();
     };
     if let Some(image) = spec.restore_image.as_ref().filter(|image| *image != kanidm.image()) {
-        object(
+        deny(
             "spec.restoreImage",
             format!("{} is not the target's image, {}", quote(image), kanidm.image()),
             "Leave it out",
         );
     }
     if kanidm.persistent_storage().is_none() {
-        object(
+        deny(
             "spec.targetRef",
             "the target has no persistent storage".to_owned(),
             "Give it storage.volumeClaimTemplate",
@@ -114,18 +114,19 @@ pub fn check_restore_target(spec: &RestoreSpec, target: &Value) -> Findings {
     if let Some(peer) = pulled.filter(|_| spec.to_snapshot.is_none()) {
         let problem =
             format!("the target pulls from the external peer {}, which would undo the restore", quote(&peer.name));
-        object("spec.targetRef", problem, "Remove its peers first, and have them join it afterwards");
+        deny("spec.targetRef", problem, "Remove its peers first, and have them join it afterwards");
     }
     check.finish()
 }
 
-/// Names one of `others` that has yet to finish with the same target. Making a snapshot disturbs nobody.
+/// Denies a restore while one of `others` is still restoring the same Kanidm. A restore to a snapshot leaves the Kanidm
+/// alone, so it conflicts with none.
 pub fn rival_restore<'a>(
     name: &str,
     spec: &RestoreSpec,
     others: impl IntoIterator<Item = &'a DynamicObject>,
 ) -> Option<Finding> {
-    let is_rival = |other: &&DynamicObject| {
+    let conflicts = |other: &&DynamicObject| {
         let is_over = decode::<Phase>(&other.data["status"], "phase").is_ok_and(Phase::is_final);
         let theirs = decode::<RestoreSpec>(&other.data, "spec");
         !is_over
@@ -133,7 +134,7 @@ pub fn rival_restore<'a>(
             && other.name_any() != name
             && theirs.is_ok_and(|theirs| theirs.target_ref == spec.target_ref && theirs.to_snapshot.is_none())
     };
-    let rival = others.into_iter().find(is_rival).filter(|_| spec.to_snapshot.is_none())?;
-    let problem = format!("KanidmRestore {} has yet to finish with that Kanidm", quote(&rival.name_any()));
+    let other = others.into_iter().find(conflicts).filter(|_| spec.to_snapshot.is_none())?;
+    let problem = format!("KanidmRestore {} has yet to finish with that Kanidm", quote(&other.name_any()));
     Some(Finding::error(Rule::RestoreInProgress, "spec.targetRef", problem).remedy("Wait for it, or delete it"))
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, EnvVar, ResourceRequirements, VolumeMount};
 
 use super::{
-    check::{Checker, PORTS, each},
+    checker::{Checker, PORTS, each},
     syntax, variables,
 };
 use crate::{KanidmSpec, Rule, finding::quote, layout, quantity};
@@ -43,7 +43,7 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     }
 }
 
-/// Checks an entry of a list in which the name `ours` stands for a patch.
+/// Checks one container of a list. One that is called `ours` is a patch on Kaniward's container of that name.
 fn check_container(check: &mut Checker, field: &str, container: &Container, spec: &KanidmSpec, ours: &str) {
     let at = |name: &str| format!("{field}.{name}");
     let is_patch = container.name == ours;

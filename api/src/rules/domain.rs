@@ -2,11 +2,11 @@
 
 use url::Url;
 
-use super::{check::Checker, syntax};
+use super::{checker::Checker, syntax};
 use crate::{KanidmSpec, Rule, finding::quote, kanidm::default_origin};
 
 const MAX_NAME: usize = 48;
-/// Kanidm stores its domain as it does the name of an entry.
+/// Kanidm stores its domain as the name of an entry, so the same limit applies.
 const MAX_DOMAIN: usize = 64;
 
 pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
@@ -22,7 +22,7 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
         );
     }
 
-    check.under(Rule::DomainInvalid, |check| {
+    check.with_rule(Rule::DomainInvalid, |check| {
         check.syntax("spec.domain", &spec.domain, syntax::DNS_NAME);
         if let Some((fault, remedy)) = domain_fault(&spec.domain).filter(|_| syntax::DNS_NAME.accepts(&spec.domain)) {
             check.invalid("spec.domain", format!("{} {fault}", quote(&spec.domain)), remedy);

@@ -1,7 +1,7 @@
 //! Backups, namespace selectors and appearance.
 
 use super::{
-    check::{Checker, POSITIVE},
+    checker::{Checker, POSITIVE},
     syntax,
 };
 use crate::{KanidmSpec, Rule, finding::quote, kanidm::Backup, schedule::Schedule};
@@ -36,7 +36,7 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
 }
 
 fn check_backup(check: &mut Checker, backup: &Backup, spec: &KanidmSpec) {
-    check.under(Rule::BackupInvalid, |check| {
+    check.with_rule(Rule::BackupInvalid, |check| {
         if spec.persistent_storage().is_none() {
             check.invalid("spec.backup", "backups would be lost with the pod", "Use storage.volumeClaimTemplate alone");
         }

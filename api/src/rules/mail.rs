@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::{
-    check::{Checker, POSITIVE},
+    checker::{Checker, POSITIVE},
     containers::check_resources,
     pod::check_placement,
     syntax,

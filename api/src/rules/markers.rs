@@ -25,7 +25,7 @@ pub fn check_markers(meta: &ObjectMeta) -> Findings {
 fn check_argo(value: &str) -> Findings {
     let field = format!("metadata.annotations[{ARGO_KEY}]");
     let loose = value.to_ascii_lowercase().replace(|c: char| c.is_whitespace() || "\"'".contains(c), "");
-    let judge = |(option, effect): (&str, &str)| {
+    let check_option = |(option, effect): (&str, &str)| {
         if value.split(',').any(|item| item.trim() == option) {
             let problem = format!("{option} lets Argo CD {effect}");
             Some(
@@ -36,7 +36,7 @@ fn check_argo(value: &str) -> Findings {
             loose.contains(&option.to_ascii_lowercase()).then(|| near_miss(&field, value, "Argo CD", option))
         }
     };
-    ARGO_OPTIONS.into_iter().filter_map(judge).collect()
+    ARGO_OPTIONS.into_iter().filter_map(check_option).collect()
 }
 
 fn check_flux(field: &str, value: &str) -> Option<Finding> {

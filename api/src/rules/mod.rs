@@ -1,7 +1,10 @@
 //! The rules that need only the object. The webhook and the reconciler run the same ones.
+//!
+//! Each file checks one part of a spec with the helpers in `checker`. To add a rule, give it an id in [`Rule`], call
+//! the checker from the file for its field, and describe it in `docs/admission.md`.
 
 mod backup;
-mod check;
+mod checker;
 mod containers;
 mod domain;
 mod features;
@@ -29,7 +32,7 @@ pub use upgrade::check_version;
 use kube::api::ObjectMeta;
 
 use crate::{Finding, Findings, KanidmSpec, Rule};
-use check::Checker;
+use checker::Checker;
 
 const FIRST_COUNT: &str = "spec.replicaGroups[0].replicas";
 
@@ -45,7 +48,7 @@ pub fn check_kanidm(name: &str, spec: &KanidmSpec) -> Findings {
     pod::check(&mut checker, spec);
     containers::check(&mut checker, spec);
     features::check(&mut checker, spec);
-    let mut findings = blame_scale(checker.finish(), written);
+    let mut findings = point_at_scale_field(checker.finish(), written);
     findings.extend(check_mail_sender(spec));
     findings.extend(check_suppliers(spec));
     findings.extend(check_scale(written));
@@ -66,7 +69,7 @@ pub fn check_suppliers(spec: &KanidmSpec) -> Findings {
     checker.finish()
 }
 
-/// The warning that `spec.replicas`, which no manifest in Git has, overrides the count that one does have.
+/// Warns if `spec.replicas`, which `kubectl scale` sets, overrides a different count in the first group.
 pub fn check_scale(spec: &KanidmSpec) -> Option<Finding> {
     let replicas = spec.replicas?;
     let first = spec.replica_groups.first().filter(|first| first.replicas != replicas)?;
@@ -78,7 +81,7 @@ pub fn check_scale(spec: &KanidmSpec) -> Option<Finding> {
 /// What the API server itself would refuse in the metadata of one of our resources.
 pub fn check_metadata(meta: &ObjectMeta) -> Findings {
     let mut checker = Checker::default();
-    checker.under(Rule::NameInvalid, |checker| {
+    checker.with_rule(Rule::NameInvalid, |checker| {
         checker.syntax("metadata.name", &meta.name, syntax::OBJECT_NAME);
         checker.syntax("metadata.namespace", &meta.namespace, syntax::DNS_LABEL);
     });
@@ -90,8 +93,8 @@ pub fn check_metadata(meta: &ObjectMeta) -> Findings {
     checker.finish()
 }
 
-/// The rules saw the first group with the count in `spec.replicas`, which is the field to correct.
-fn blame_scale(mut findings: Findings, spec: &KanidmSpec) -> Findings {
+/// Moves findings on the first group's count to `spec.replicas` if that is set, since the count came from there.
+fn point_at_scale_field(mut findings: Findings, spec: &KanidmSpec) -> Findings {
     for finding in findings.iter_mut().filter(|finding| spec.replicas.is_some() && finding.field == FIRST_COUNT) {
         "spec.replicas".clone_into(&mut finding.field);
     }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 
 use super::{
-    check::{Checker, NOT_NEGATIVE, POSITIVE, each},
+    checker::{Checker, NOT_NEGATIVE, POSITIVE, each},
     syntax,
 };
 use crate::{KanidmSpec, Rule, names::Map};

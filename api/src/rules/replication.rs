@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
-    check::{Checker, PORTS, each},
+    checker::{Checker, PORTS, each},
     syntax,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
         let problem = if spec.replica_groups.is_empty() { "there is no group" } else { "there are too many groups" };
         check.deny(Rule::GroupCount, GROUPS, problem, format!("List 1 to {MAX_GROUPS}"));
     }
-    check.under(Rule::GroupDuplicate, |check| {
+    check.with_rule(Rule::GroupDuplicate, |check| {
         check.unique(groups().map(|(field, group)| (format!("{field}.name"), &group.name)));
     });
     for (field, group) in groups() {
@@ -45,7 +45,7 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
     if spec.external_nodes().len() > MAX_PEERS {
         check.deny(Rule::PeerInvalid, PEERS, "there are too many peers", format!("List at most {MAX_PEERS}"));
     }
-    check.under(Rule::PeerDuplicate, |check| {
+    check.with_rule(Rule::PeerDuplicate, |check| {
         check.unique(peers().map(|(field, peer)| (format!("{field}.name"), &peer.name)));
         let own = groups().take(MAX_GROUPS).flat_map(|(field, group)| {
             let field = format!("{field}.services.replicationHostnameTemplate");
@@ -56,7 +56,7 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
         check.unique(own.chain(peers().map(|(field, peer)| (format!("{field}.hostname"), peer.address()))));
     });
     for (field, peer) in peers() {
-        check.under(Rule::PeerInvalid, |check| check_peer(check, &field, peer));
+        check.with_rule(Rule::PeerInvalid, |check| check_peer(check, &field, peer));
     }
 
     let primaries = groups().filter(|(_, group)| group.is_primary()).map(|(field, _)| format!("{field}.primaryNode"));
@@ -74,7 +74,7 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &KanidmSpec) {
 
 fn check_group(check: &mut Checker, field: &str, names: Names<'_>, group: &ReplicaGroup, domain: &str) {
     let at = |name: &str| format!("{field}.{name}");
-    check.under(Rule::NameInvalid, |check| check.syntax(&at("name"), &group.name, syntax::DNS_LABEL));
+    check.with_rule(Rule::NameInvalid, |check| check.syntax(&at("name"), &group.name, syntax::DNS_LABEL));
     let set = names.stateful_set(&group.name);
     if set.len() > MAX_STATEFUL_SET_NAME {
         check.deny(
@@ -101,12 +101,13 @@ fn check_group(check: &mut Checker, field: &str, names: Names<'_>, group: &Repli
     check_dialled_host(check, &at("services.replicationHostnameTemplate"), host.as_deref().unwrap_or_default());
 }
 
-/// Checks the hosts of the peers that are pulled from. That of any other is only a key in Kanidm's configuration.
+/// Checks the hosts of the peers that are pulled from. Any other host is never dialled: it is only a key in Kanidm's
+/// configuration.
 pub(super) fn check_suppliers(check: &mut Checker, spec: &KanidmSpec) {
     for (field, peer) in each(PEERS, &spec.external_replication_nodes) {
         if peer.direction != Some(Direction::AllowPull) {
             let field = format!("{field}.hostname");
-            check.under(Rule::PeerInvalid, |check| check_dialled_host(check, &field, &peer.hostname));
+            check.with_rule(Rule::PeerInvalid, |check| check_dialled_host(check, &field, &peer.hostname));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{
-    check::{Checker, PORTS, each},
+    checker::{Checker, PORTS, each},
     syntax,
 };
 use crate::{

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use kube::api::ObjectMeta;
 
 use super::{
-    check::{Checker, each},
+    checker::{Checker, each},
     syntax,
 };
 use crate::{KanidmSpec, Rule, backup::LATEST, kanidm::Storage, quantity};

@@ -1,3 +1,5 @@
+//! The rules on a Kanidm, against the table of faults in `tests/samples`.
+
 use serde_json::{Value, json};
 
 use super::*;

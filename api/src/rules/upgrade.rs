@@ -1,4 +1,4 @@
-//! Changes of Kanidm's version, judged against the one that has opened the database.
+//! The rule on a change of Kanidm's version, which compares it with the version that has opened the database.
 
 use crate::{
     Finding, KanidmSpec, Rule,
@@ -18,7 +18,8 @@ pub fn check_version(running: Option<Minor>, spec: &KanidmSpec) -> Option<Findin
         let problem = format!("{} names no version, so upgrades cannot be checked", quote(spec.image()));
         return Some(Finding::warning(Rule::VersionUnknown, FIELD, problem).remedy("Use a tag such as 1.11.1"));
     };
-    // Nobody should have to wait for our release to get one of Kanidm's with a security fix.
+    // One untested version is admitted, so that nobody has to wait for a Kaniward release to get a security fix in
+    // Kanidm.
     let untested = SUPPORTED.end().next();
     let is_admitted = |minor: Minor| SUPPORTED.contains(&minor) || minor == untested;
     let (rule, problem) = match running {
@@ -53,7 +54,7 @@ pub fn check_version(running: Option<Minor>, spec: &KanidmSpec) -> Option<Findin
 mod tests {
     use super::*;
 
-    fn judged(running: Option<u32>, tag: &str) -> String {
+    fn outcome(running: Option<u32>, tag: &str) -> String {
         let spec = KanidmSpec { image: Some(format!("kanidm/server:{tag}")), ..KanidmSpec::default() };
         let running = running.map(|minor| Minor(1, minor));
         assert_eq!(check_version(running, &KanidmSpec { disable_upgrade_checks: Some(true), ..spec.clone() }), None);
@@ -63,9 +64,9 @@ mod tests {
     #[test]
     fn one_minor_forward_and_any_patch_pass() {
         for (running, tag) in [(None, "1.9.4"), (None, "1.11.1"), (Some(10), "1.10.0"), (Some(10), "1.11.1")] {
-            assert_eq!(judged(running, tag), "", "{tag}");
+            assert_eq!(outcome(running, tag), "", "{tag}");
         }
-        assert_eq!(judged(Some(12), "1.12.1"), "", "what already runs may be patched");
+        assert_eq!(outcome(Some(12), "1.12.1"), "", "what already runs may be patched");
     }
 
     #[test]
@@ -89,7 +90,7 @@ mod tests {
             (None, "1.8.0", "version-unsupported: Use 1.9 to 1.11,"),
             (Some(10), "latest", "version-unknown"),
         ] {
-            assert!(judged(running, tag).starts_with(expected), "{}", judged(running, tag));
+            assert!(outcome(running, tag).starts_with(expected), "{}", outcome(running, tag));
         }
     }
 }

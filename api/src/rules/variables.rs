@@ -1,12 +1,16 @@
-//! The `KANIDM_*` variables of the server. It ignores one that it does not know without a word.
+//! The `KANIDM_*` variables of the server. Kanidm silently ignores one that it does not know, so we warn.
 
-use super::check::Checker;
-use crate::{KanidmSpec, Rule, finding::quote, layout::MANAGED_VARIABLES, version::Minor};
+use super::checker::Checker;
+use crate::{
+    KanidmSpec, Rule,
+    finding::quote,
+    layout::MANAGED_VARIABLES,
+    version::{Minor, OTEL_ENDPOINT_VARIABLE_SINCE},
+};
 
 const TRUST_EVERY_PROXY: &str = "KANIDM_TRUST_X_FORWARDED_FOR";
-const OLD_COLLECTOR: &str = "KANIDM_OTEL_GRPC_URL";
-const NEW_COLLECTOR: &str = "KANIDM_OTEL_GRPC_ENDPOINT";
-const NEW_COLLECTOR_SINCE: Minor = Minor(1, 11);
+const OTEL_URL: &str = "KANIDM_OTEL_GRPC_URL";
+const OTEL_ENDPOINT: &str = "KANIDM_OTEL_GRPC_ENDPOINT";
 
 /// What every supported version reads, beside the variables that Kaniward controls.
 const ALWAYS_READ: [&str; 9] = [
@@ -40,16 +44,16 @@ pub(super) fn check(check: &mut Checker, field: &str, name: &str, spec: &KanidmS
 
 fn is_read(name: &str, version: Option<Minor>) -> bool {
     match name {
-        OLD_COLLECTOR => version.is_none_or(|version| version < NEW_COLLECTOR_SINCE),
-        NEW_COLLECTOR => version.is_none_or(|version| version >= NEW_COLLECTOR_SINCE),
+        OTEL_URL => version.is_none_or(|version| version < OTEL_ENDPOINT_VARIABLE_SINCE),
+        OTEL_ENDPOINT => version.is_none_or(|version| version >= OTEL_ENDPOINT_VARIABLE_SINCE),
         _ => ALWAYS_READ.contains(&name),
     }
 }
 
 fn replacement(name: &str) -> &'static str {
     match name {
-        OLD_COLLECTOR => "Use KANIDM_OTEL_GRPC_ENDPOINT",
-        NEW_COLLECTOR => "Use KANIDM_OTEL_GRPC_URL",
+        OTEL_URL => "Use KANIDM_OTEL_GRPC_ENDPOINT",
+        OTEL_ENDPOINT => "Use KANIDM_OTEL_GRPC_URL",
         _ if ["FORWARD", "PROXY", "ADDRESS_INFO"].iter().any(|word| name.contains(word)) => "Use spec.trustedProxies",
         _ if name.contains("BACKUP") => "Use spec.backup",
         _ => "Correct its spelling, or remove it",

@@ -1,10 +1,14 @@
 //! Persons and service accounts.
 
-use super::{Checker, UINT, check_gid, check_mail, check_rotation, each, syntax};
+use super::common::{UINT, check_gid, check_mail, check_rotation};
 use crate::{
     Rule,
     finding::quote,
     identity::{PersonSpec, PosixAccount, ServiceAccountSpec, password_secret_name},
+    rules::{
+        checker::{Checker, each},
+        syntax,
+    },
 };
 
 pub(super) fn check_person(check: &mut Checker, spec: &PersonSpec) {
@@ -46,7 +50,7 @@ pub(super) fn check_service_account(check: &mut Checker, name: &str, spec: &Serv
 
     let tokens = || each("spec.apiTokens", &spec.api_tokens);
     for (field, token) in tokens() {
-        // Only a label on its Secret ties a token to its place in the list.
+        // The token's label becomes a label on its Secret, which is the only thing that ties the two together.
         check.syntax(&format!("{field}.label"), &token.label, syntax::ONE_LINE);
         check.syntax(&format!("{field}.label"), &token.label, syntax::LABEL_VALUE);
         check.syntax(&format!("{field}.expiry"), &token.expiry, syntax::TIME);

@@ -2,8 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Checker, UINT, check_gid, check_mail, each, syntax};
-use crate::identity::{AccountPolicy, GroupSpec, bare_name};
+use super::common::{UINT, check_gid, check_mail};
+use crate::{
+    identity::{AccountPolicy, GroupSpec, bare_name},
+    rules::{
+        checker::{Checker, each},
+        syntax,
+    },
+};
 
 pub(super) fn check(check: &mut Checker, spec: &GroupSpec) {
     check.syntax("spec.entryManagedBy", &spec.entry_managed_by, syntax::ENTRY_REFERENCE);

@@ -1,32 +1,24 @@
 //! The rules on the four identity kinds that need only the object.
 
 mod accounts;
+mod common;
 mod group;
 mod oauth2;
 #[cfg(test)]
 mod tests;
 
-use std::ops::RangeInclusive;
-
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
-use super::{
-    check::{Checker, each},
-    syntax,
-};
+use super::{checker::Checker, syntax};
 use crate::{
     Finding, Findings, Rule,
     annotations::{self, REVIVE},
     decode,
     finding::quote,
-    identity::{IdentityStatus, Rotation, Spec, Target, reserved},
+    identity::{IdentityStatus, Spec, Target, reserved},
     version::Minor,
 };
-
-const UINT: RangeInclusive<i64> = 0..=u32::MAX as i64;
-/// What Kanidm takes. The gaps belong to the system and to systemd.
-const GIDS: [RangeInclusive<i64>; 4] = [1000..=60_000, 60_578..=61_183, 65_520..=65_533, 65_536..=i32::MAX as i64];
 
 /// Everything that is wrong with an identity. `version` is that of its Kanidm, if that is known.
 pub fn check_identity(meta: &ObjectMeta, target: &Target, spec: &Spec, version: Option<Minor>) -> Findings {
@@ -57,7 +49,8 @@ fn check_target(check: &mut Checker, target: &Target, field: &str) {
     }
 }
 
-/// Changes that would leave the entry behind. The stored object and the new spec are JSON, as they may not decode.
+/// Denies the changes that would point a resource at another entry, and abandon its own. The stored object and the new
+/// spec are JSON, as they may not decode.
 pub fn check_identity_transition(namespace: &str, name: &str, stored: &Value, new: &Value) -> Findings {
     let old = &stored["spec"];
     let status = decode::<IdentityStatus>(stored, "status").unwrap_or_default();
@@ -81,30 +74,4 @@ pub fn check_identity_transition(namespace: &str, name: &str, stored: &Value, ne
         })
     };
     changes.into_iter().filter_map(finding).collect()
-}
-
-fn check_mail(check: &mut Checker, field: &str, mail: Option<&Vec<String>>) {
-    for (field, address) in each(field, mail) {
-        check.syntax(&field, address, syntax::ENTRY_MAIL);
-    }
-    check.unique(each(field, mail).map(|(field, address)| (field, address.to_lowercase())));
-}
-
-fn check_gid(check: &mut Checker, gid: Option<i64>) {
-    if let Some(gid) = gid.filter(|gid| !GIDS.iter().any(|range| range.contains(gid))) {
-        let remedy = "Use 1000 to 60000 or 65536 to 524287, or omit it";
-        check.invalid("spec.posixAttributes.gidnumber", format!("Kanidm does not give out the id {gid}"), remedy);
-    }
-}
-
-fn check_rotation(check: &mut Checker, field: &str, rotation: Option<Rotation>) {
-    check.range(&format!("{field}.periodDays"), rotation.and_then(|rotation| rotation.period_days), 1..=*UINT.end());
-}
-
-/// The name of the resource goes into that of its Secret.
-fn check_secret_name(check: &mut Checker, secret: &str) {
-    if secret.len() > 253 {
-        let problem = "the name of its Secret would have more than 253 characters";
-        check.deny(Rule::NameTooLong, "metadata.name", problem, "Shorten it");
-    }
 }

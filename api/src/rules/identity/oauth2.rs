@@ -2,11 +2,15 @@
 
 use url::Url;
 
-use super::{Checker, check_rotation, check_secret_name, each, syntax};
+use super::common::check_rotation;
 use crate::{
     Rule,
     finding::quote,
     identity::{CLIENT_ID_KEY, CLIENT_SECRET_KEY, OAuth2ClientSpec, ScopeMapping, bare_name, client_secret_name},
+    rules::{
+        checker::{Checker, each},
+        syntax,
+    },
     version::{Minor, PUNCTUATED_SCOPES_SINCE},
 };
 
@@ -117,5 +121,13 @@ fn check_secret(check: &mut Checker, name: &str, spec: &OAuth2ClientSpec) {
         }
         let own = [CLIENT_ID_KEY, CLIENT_SECRET_KEY].map(|key| (String::new(), key));
         check.unique(own.into_iter().chain(all().map(|(field, alias)| (field, alias.as_str()))));
+    }
+}
+
+/// The name of the resource goes into that of its Secret.
+fn check_secret_name(check: &mut Checker, secret: &str) {
+    if secret.len() > 253 {
+        let problem = "the name of its Secret would have more than 253 characters";
+        check.deny(Rule::NameTooLong, "metadata.name", problem, "Shorten it");
     }
 }

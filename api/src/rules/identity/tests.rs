@@ -1,3 +1,5 @@
+//! The rules on identities, against the table of faults in `tests/samples`.
+
 use serde_json::json;
 
 use super::*;

@@ -46,7 +46,7 @@ impl Checker {
     }
 
     /// Runs checks whose findings belong to a rule of their own.
-    pub fn under(&mut self, rule: Rule, checks: impl FnOnce(&mut Self)) {
+    pub fn with_rule(&mut self, rule: Rule, checks: impl FnOnce(&mut Self)) {
         let mut inner = Self::default();
         checks(&mut inner);
         self.0.extend(inner.0.into_iter().map(|finding| Finding { rule, ..finding }));
@@ -120,7 +120,7 @@ impl Checker {
 
     pub fn selector(&mut self, field: &str, selector: Option<&LabelSelector>) {
         let Some(selector) = selector else { return };
-        self.under(Rule::SelectorInvalid, |check| {
+        self.with_rule(Rule::SelectorInvalid, |check| {
             check.labels(&format!("{field}.matchLabels"), selector.match_labels.as_ref());
             for (field, term) in each(&format!("{field}.matchExpressions"), &selector.match_expressions) {
                 let operators = ["In", "NotIn", "Exists", "DoesNotExist"];
