@@ -17,27 +17,28 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use cli::{AgentCommand, Cli, Command};
-use commands::{backup, check, credentials, import, migrate, print, status};
+use commands::{backup, check, credentials, import, migrate, output::print, status};
 
 /// Every resync reads a whole directory and drops it again. glibc would keep that memory, once for each thread.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// As clap has it. `check` keeps 1 for its findings.
-const MISUSE: u8 = 2;
+/// The code with which clap exits on a usage error. `check` also uses it when it cannot run, since 1 means that it
+/// found errors.
+const USAGE_EXIT_CODE: u8 = 2;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     exit_on_panic();
     let cli = Cli::parse();
-    let failure = if matches!(cli.command, Command::Check(_)) { MISUSE.into() } else { ExitCode::FAILURE };
+    let failure = if matches!(cli.command, Command::Check(_)) { USAGE_EXIT_CODE.into() } else { ExitCode::FAILURE };
     start(cli).unwrap_or_else(|error| {
         eprintln!("kaniward: {error:#}");
         failure
     })
 }
 
-/// A panic in a task would otherwise leave the process Ready without that task.
+/// Makes any panic end the process. A panic in a spawned task would otherwise leave it Ready without that task.
 pub fn exit_on_panic() {
     const EX_SOFTWARE: i32 = 70;
     let report = std::panic::take_hook();
@@ -106,7 +107,7 @@ async fn perform(json: &str, stop: &CancellationToken) -> anyhow::Result<()> {
     let paths = Paths::under("/");
     let Some(outcome) = stop.run_until_cancelled(kaniward_agent::perform(&task, &paths, "kanidmd".as_ref())).await
     else {
-        // Any code but 1 makes the Job try again.
+        // This is the code of a process that SIGTERM ended. The Job tries again after any code but 1.
         std::process::exit(143);
     };
     let message = outcome.as_ref().map_or_else(String::clone, |result| serde_json::json!(result).to_string());

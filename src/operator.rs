@@ -16,7 +16,7 @@ use kaniward_index::Index;
 use kaniward_server::{bind, probes, serve_http, serve_https, shedding};
 use kaniward_webhook::{
     Policy,
-    serving::{Keeper, MountedFiles, Source},
+    serving::{CertificateManager, MountedFiles, Source},
 };
 use kube::{Api, Client};
 use tokio::time::sleep;
@@ -29,7 +29,7 @@ const CRD_RETRY: Duration = Duration::from_secs(1);
 
 pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: CancellationToken) -> anyhow::Result<()> {
     let mut config = cluster.config().await?;
-    // Every caller has a deadline and its own idea of when to try again.
+    // The client's own retries are off, because every caller has a deadline and decides for itself when to try again.
     config.default_retry = false;
     let namespace = cluster.namespace.clone().or_else(|| std::env::var("POD_NAMESPACE").ok());
     let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
@@ -39,7 +39,8 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
 
     let resolver = Arc::new(Resolver::default());
     let tls = Arc::new(tls::server(resolver.clone())?);
-    let (keeper, certificate) = Keeper::new(&client, &namespace, &options.service_name, source(&options)?, resolver);
+    let (certificate_manager, certificate) =
+        CertificateManager::new(&client, &namespace, &options.service_name, source(&options)?, resolver);
     let (index, feed) = Index::new();
     let admission = kaniward_webhook::routes(
         client.clone(),
@@ -61,8 +62,11 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
         }
     };
     let controllers = async {
-        let installed =
-            if options.install_crds { stop.run_until_cancelled(insist_on_crds(&client)).await } else { Some(false) };
+        let installed = if options.install_crds {
+            stop.run_until_cancelled(install_crds_with_retries(&client)).await
+        } else {
+            Some(false)
+        };
         let Some(owes_crds) = installed else {
             return Ok(());
         };
@@ -96,12 +100,12 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     info!(version = env!("CARGO_PKG_VERSION"), namespace, port = options.webhook_port, "starting");
     tokio::select! {
         ended = async { tokio::try_join!(Box::pin(controllers), servers) } => Ok(ended.map(drop)?),
-        () = keeper.run() => bail!("the serving certificate is no longer maintained"),
+        () = certificate_manager.run() => bail!("the serving certificate is no longer maintained"),
         _ = indexing => bail!("the index is no longer maintained"),
     }
 }
 
-async fn insist_on_crds(client: &Client) -> bool {
+async fn install_crds_with_retries(client: &Client) -> bool {
     loop {
         match install_crds(client, false).await {
             Ok(has_deferred) => return has_deferred,

@@ -11,7 +11,7 @@ use crate::{Certificate, Error, Identity};
 /// Validity starts this much early, for machines whose clocks are behind.
 pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
-/// The one side of a connection that a leaf may be.
+/// Which side of a connection a leaf is for.
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     /// It accepts connections.

@@ -84,7 +84,8 @@ impl Keyring {
         Ok(self)
     }
 
-    /// The CA that a server's leaf should come from, if not the `current` one whose key is gone.
+    /// The CA that a server's leaf should come from. `None` means to keep the leaf in use: its CA, `current`, has lost
+    /// its key but is still trusted, and no other has settled yet.
     pub fn signer(
         &self,
         current: Option<&Certificate>,

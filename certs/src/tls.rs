@@ -10,18 +10,13 @@ use rustls::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
+    crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use crate::{Certificate, Error, Identity};
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but links statically without cmake")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(crypto::ring::default_provider())
-}
+use crate::{Certificate, Error, Identity, certificate::provider};
 
 /// The certificate that a server presents. A new one applies to new connections.
 #[derive(Debug, Default)]

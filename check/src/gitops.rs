@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::manifest::Manifest;
 
-/// Nothing if the manifest is none of those.
+/// Returns `None` if the manifest is not one of those kinds.
 pub fn check(manifest: &Manifest<'_>, all: &[Manifest<'_>]) -> Option<Findings> {
     let spec = &manifest.object["spec"];
     let (spec, findings) = match (manifest.group(), manifest.kind()) {
@@ -27,17 +27,17 @@ pub fn check(manifest: &Manifest<'_>, all: &[Manifest<'_>]) -> Option<Findings> 
     {
         return Some(findings);
     }
-    let doubt = |finding: Finding| Finding {
+    let soften = |finding: Finding| Finding {
         remedy: "Remove it if this manages a Kanidm, its identities or Kaniward, which the input does not show"
             .to_owned(),
         ..finding.into_warning()
     };
-    Some(findings.into_iter().map(doubt).collect())
+    Some(findings.into_iter().map(soften).collect())
 }
 
 fn application(spec: &Value, path: &str) -> Findings {
     let options = spec["syncPolicy"]["syncOptions"].as_array().into_iter().flatten().enumerate();
-    let judge = |(index, option): (usize, &Value)| {
+    let check_option = |(index, option): (usize, &Value)| {
         let rule = Rule::ReplaceForceProhibited;
         let field = format!("{path}.syncPolicy.syncOptions[{index}]");
         let draft = match option.as_str()? {
@@ -47,7 +47,7 @@ fn application(spec: &Value, path: &str) -> Findings {
         };
         Some(draft.remedy("Remove it; ServerSideApply=true is safe"))
     };
-    options.filter_map(judge).collect()
+    options.filter_map(check_option).collect()
 }
 
 fn sync(sync: &Value) -> Findings {
@@ -78,7 +78,7 @@ fn manages_ours(names: [&str; 2], spec: &Value, all: &[Manifest<'_>]) -> bool {
     let holds = |ours: &Manifest<'_>| {
         let below = |place: &&str| {
             let place = place.trim_start_matches("./").trim_matches(['.', '/']);
-            // The root may be that of any repository.
+            // An empty path is the root of some repository, which need not be the one with the input.
             !place.is_empty() && ours.input.path.ancestors().any(|folder| folder.ends_with(place))
         };
         Some(ours.namespace()) == namespace || places.iter().any(below)

@@ -27,8 +27,8 @@ pub struct Input {
     pub(crate) fault: Option<Fault>,
     /// Where each line starts, once a finding needs one.
     lines: OnceLock<Vec<usize>>,
-    /// Whether it was only come across in a folder, and so may be no manifest at all.
-    pub(crate) is_found: bool,
+    /// Whether it was found in a folder rather than named, and so may not be a manifest at all.
+    pub(crate) is_from_folder: bool,
 }
 
 /// Why an input cannot be read.
@@ -53,7 +53,7 @@ impl Position {
 impl Input {
     pub(crate) fn new(name: &str, bytes: &[u8]) -> Self {
         let (text, fault) = decode(bytes);
-        Self { name: name.to_owned(), path: name.into(), text, fault, lines: OnceLock::new(), is_found: false }
+        Self { name: name.to_owned(), path: name.into(), text, fault, lines: OnceLock::new(), is_from_folder: false }
     }
 
     /// The text from the start of a line, counted from 1.
@@ -74,7 +74,7 @@ impl Input {
 fn decode(bytes: &[u8]) -> (String, Option<Fault>) {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    // Files that were concatenated keep their marks.
+    // Files that were concatenated keep their byte-order marks, so those are removed in the middle too.
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
     let fault = if bytes.len() > MAX_MIB << 20 {
         Some(Fault { at: Position::START, problem: format!("it is larger than {MAX_MIB} MiB"), remedy: "Split it" })
@@ -97,12 +97,12 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
             inputs.push(Input::from_reader("<stdin>", Ok(io::stdin()))?);
             continue;
         }
-        let is_found = path.is_dir();
-        for file in if is_found { manifests_below(path)? } else { vec![path.clone()] } {
+        let is_from_folder = path.is_dir();
+        for file in if is_from_folder { manifests_below(path)? } else { vec![path.clone()] } {
             let path = file.canonicalize().unwrap_or_else(|_| file.clone());
             if seen.insert(path.clone()) {
                 let name = file.strip_prefix(".").unwrap_or(&file).display().to_string();
-                inputs.push(Input { path, is_found, ..Input::from_reader(&name, File::open(&file))? });
+                inputs.push(Input { path, is_from_folder, ..Input::from_reader(&name, File::open(&file))? });
             }
         }
     }

@@ -1,12 +1,13 @@
-//! Judging manifests in files by the schema and the webhook's own rules.
+//! Checking manifests in files against the schema and the webhook's own rules.
 //!
 //! ```text
-//! input (bytes → text) → yaml (text → nodes) → manifest (nodes → objects) → schema, judge, gitops → report
+//! input (bytes → text) → yaml (text → nodes) → manifest (nodes → objects) → schema, admission, gitops → report
 //! ```
 
+mod admission;
+mod error;
 mod gitops;
 mod input;
-mod judge;
 mod manifest;
 mod report;
 mod schema;
@@ -18,25 +19,12 @@ mod yaml;
 use kaniward_api::Finding;
 use kube::Client;
 
+pub use error::Error;
 pub use input::{Input, read};
 pub use report::Report;
 
 use manifest::Manifest;
 use report::Located;
-
-/// Why nothing could be checked.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A path that was named.
-    #[error("cannot read {0}: {1}")]
-    Path(String, std::io::Error),
-    /// A check of nothing must not pass.
-    #[error("there is no manifest in {0}. A folder is searched for .yaml, .yml and .json files")]
-    Empty(String),
-    /// A read for `--live`.
-    #[error("cannot read {0} from the cluster: {1}")]
-    Cluster(String, String),
-}
 
 /// Checks all inputs as one change. Manifests without a namespace go into `namespace`.
 ///
@@ -54,16 +42,16 @@ pub async fn check(inputs: &[Input], namespace: &str, live: Option<Client>) -> R
         return Err(Error::Empty(inputs.iter().map(|input| &*input.name).collect::<Vec<_>>().join(", ")));
     }
 
-    let mut judge = judge::Judge::new(&manifests, live).await?;
+    let mut admission = admission::Admission::new(&manifests, live).await?;
     let mut checked = 0;
     for manifest in &manifests {
-        let found = if manifest.is_meant_for_us() {
+        let found = if schema::is_meant_for_us(manifest) {
             let mut found = schema::check(manifest);
-            // The rules would only repeat that it does not decode.
-            if found.iter().all(schema::is_superficial) {
-                let ruled: Vec<_> = judge.judge(manifest).await;
-                found.retain(|own: &Finding| ruled.iter().all(|other| other.field != own.field));
-                found.extend(ruled);
+            // If it does not decode, the rules would only repeat that.
+            if found.iter().all(schema::leaves_it_decodable) {
+                let by_rules = admission.review(manifest).await;
+                found.retain(|own: &Finding| by_rules.iter().all(|other| other.field != own.field));
+                found.extend(by_rules);
             }
             found
         } else if let Some(found) = gitops::check(manifest, &manifests) {

@@ -2,13 +2,11 @@
 
 use std::rc::Rc;
 
-use kaniward_api::GROUP;
 use serde_json::{Value, json};
 
 use crate::{
     input::{Fault, Input},
-    schema,
-    yaml::{self, Content, Field, Node},
+    yaml::{self, Field, Node},
 };
 
 pub struct Manifest<'a> {
@@ -63,14 +61,5 @@ impl<'a> Manifest<'a> {
 
     pub fn namespace(&self) -> &str {
         self.text("/metadata/namespace")
-    }
-
-    /// Whether it is one of our kinds, or would be without a typo or a forgotten `---`.
-    pub fn is_meant_for_us(&self) -> bool {
-        self.node.fields().iter().any(|field| match (field.key.to_lowercase().as_str(), &field.value.content) {
-            ("kind", Content::Scalar(Value::String(kind))) => schema::is_our_kind(kind),
-            ("apiversion", Content::Scalar(Value::String(version))) => version.split('/').next() == Some(GROUP),
-            _ => false,
-        })
     }
 }

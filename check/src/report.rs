@@ -39,11 +39,11 @@ impl Located {
 
     pub fn unreadable(input: &Input, Fault { at, problem, remedy }: Fault) -> Self {
         let concerns_us = [GROUP, "Kanidm", "argoproj.io", "fluxcd.io"].iter().any(|word| input.text.contains(word));
-        // The logs of a pull request are widely read.
+        // A line that may be from a Secret is not quoted, because the logs of a pull request are widely read.
         let may_be_secret =
             !concerns_us || input.text.lines().any(|line| line.contains("kind") && line.contains("Secret"));
         // A folder may well hold templates for other things.
-        let is_foreign = input.is_found && !concerns_us;
+        let is_foreign = input.is_from_folder && !concerns_us;
         let finding = Finding::error(Rule::FileUnreadable, "", problem).remedy(remedy);
         Self {
             finding: if is_foreign { finding.into_warning() } else { finding },

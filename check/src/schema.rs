@@ -36,12 +36,17 @@ static SCHEMAS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
     crd::all().into_iter().map(complete).collect()
 });
 
-pub fn is_our_kind(kind: &str) -> bool {
-    SCHEMAS.contains_key(kind)
+/// Whether it is one of our kinds, or would be without a typo or a forgotten `---`.
+pub fn is_meant_for_us(manifest: &Manifest<'_>) -> bool {
+    manifest.node.fields().iter().any(|field| match (field.key.to_lowercase().as_str(), &field.value.content) {
+        ("kind", Content::Scalar(Value::String(kind))) => SCHEMAS.contains_key(kind),
+        ("apiversion", Content::Scalar(Value::String(version))) => version.split('/').next() == Some(GROUP),
+        _ => false,
+    })
 }
 
-/// Whether the rules can still judge an object with this finding.
-pub fn is_superficial(finding: &Finding) -> bool {
+/// Whether an object with this finding still decodes, so that the rules can run on it.
+pub fn leaves_it_decodable(finding: &Finding) -> bool {
     !matches!(finding.rule, Rule::DecodeFailed | Rule::KindUnknown)
 }
 
@@ -68,7 +73,7 @@ pub fn check(manifest: &Manifest<'_>) -> Findings {
         findings.push(Finding::error(Rule::KindUnknown, "apiVersion", problem).remedy(format!("Use {served}")));
     }
     walk(&manifest.node, schema, "", &mut findings);
-    if findings.iter().all(is_superficial) {
+    if findings.iter().all(leaves_it_decodable) {
         findings.extend(
             decode(&manifest.object, "metadata").map_or_else(|error| vec![error.into()], |meta| check_metadata(&meta)),
         );

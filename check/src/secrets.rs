@@ -12,7 +12,7 @@ use crate::manifest::Manifest;
 pub enum Source {
     Plain(Box<Secret>),
     /// Another controller makes it, or it is encrypted, so its content cannot be seen.
-    Promised,
+    Generated,
 }
 
 /// By namespace and name.
@@ -21,9 +21,9 @@ pub fn all_in(manifests: &[Manifest<'_>]) -> HashMap<(String, String), Source> {
         let named = |pointer| Some(manifest.text(pointer)).filter(|name| !name.is_empty()).unwrap_or(manifest.name());
         let (name, source) = match (manifest.group(), manifest.kind()) {
             ("", "Secret") if manifest.object["sops"].is_null() => (manifest.name(), plain(&manifest.object)),
-            ("external-secrets.io", "ExternalSecret") => (named("/spec/target/name"), Source::Promised),
-            ("", "Secret") | ("bitnami.com", "SealedSecret") => (manifest.name(), Source::Promised),
-            ("cert-manager.io", "Certificate") => (manifest.text("/spec/secretName"), Source::Promised),
+            ("external-secrets.io", "ExternalSecret") => (named("/spec/target/name"), Source::Generated),
+            ("", "Secret") | ("bitnami.com", "SealedSecret") => (manifest.name(), Source::Generated),
+            ("cert-manager.io", "Certificate") => (manifest.text("/spec/secretName"), Source::Generated),
             _ => return None,
         };
         Some(((manifest.namespace().to_owned(), name.to_owned()), source))

@@ -171,8 +171,8 @@ fn a_secret_counts_if_the_input_has_or_promises_it() {
 
 #[test]
 fn identities_are_judged_against_each_other_and_their_kanidm() {
-    let rival = GROUP.replace("team", "other") + "  kanidmName: Team\n";
-    assert_eq!(found(format!("{GROUP}---\n{rival}---\n{KANIDM}")), ["12 error entry-name-taken spec.kanidmName"]);
+    let duplicate = GROUP.replace("team", "other") + "  kanidmName: Team\n";
+    assert_eq!(found(format!("{GROUP}---\n{duplicate}---\n{KANIDM}")), ["12 error entry-name-taken spec.kanidmName"]);
     assert_eq!(
         found(format!("{GROUP}---\n{GROUP}")),
         ["5 warning kanidm-missing spec.kanidmRef", "9 error object-duplicate metadata.name"]

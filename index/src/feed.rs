@@ -23,9 +23,12 @@ use kube::{
 };
 use tracing::debug;
 
-use crate::{Host, Identity, Index, Key, OperatorPod, Tables};
+use crate::{
+    identity::{Identity, Key},
+    index::{Host, Index, OperatorPod, Tables},
+};
 
-/// A page is held as untyped JSON, at about 30 KiB for each object.
+/// Pages are small, because each is held as untyped JSON at about 30 KiB for each object.
 const PAGE: u32 = 100;
 
 /// The writing end of an [`Index`].
@@ -47,19 +50,15 @@ fn pods() -> ApiResource {
 }
 
 impl Feed {
-    pub(crate) fn new(index: Index, writers: [Writer<Identity>; 4]) -> Self {
-        let resources = Kind::ALL.map(Kind::resource).into_iter().chain([kanidms(), namespaces(), pods()]);
-        index.tables().awaited = resources.map(|resource| resource.kind).collect();
-        Self { index, writers }
-    }
-
     /// Takes objects as if a watch had brought them. They must be identities, Kanidms or namespaces.
     pub fn insert(&mut self, objects: impl IntoIterator<Item = DynamicObject>) {
         for object in objects {
             let kind = object.types.as_ref().map(|types| types.kind.as_str()).unwrap_or_default();
             match Kind::named(kind) {
-                Some(kind) => self.index.note_identity(kind, &mut self.writers[kind as usize], Event::Apply(object)),
-                None if kind == kanidms().kind => self.index.tables().hosts.extend([read_host(&object)]),
+                Some(kind) => {
+                    self.index.apply_identity_event(kind, &mut self.writers[kind as usize], Event::Apply(object));
+                }
+                None if kind == kanidms().kind => self.index.tables().kanidms.extend([read_kanidm(&object)]),
                 None => self.index.tables().namespaces.extend([read_namespace(&object)]),
             }
         }
@@ -70,25 +69,29 @@ impl Feed {
         let index = &self.index;
         let client = &client;
         let identities = Kind::ALL.into_iter().zip(self.writers).map(|(kind, mut writer)| {
-            watch(index, client, kind.resource(), "", move |event| index.note_identity(kind, &mut writer, event))
+            watch(index, client, kind.resource(), "", move |event| index.apply_identity_event(kind, &mut writer, event))
         });
-        let mut listed_hosts = HashMap::new();
+        let mut listed_kanidms = HashMap::new();
         let mut listed_namespaces = HashMap::new();
         let hosts = watch(index, client, kanidms(), "", |event| {
-            let changed = index.note(|tables| &mut tables.hosts, &mut listed_hosts, event, read_host);
+            let changed = index.apply_event(|tables| &mut tables.kanidms, &mut listed_kanidms, event, read_kanidm);
             if !changed.is_empty() {
                 index.announce_all(|identity| changed.contains(&identity.target.kanidm));
             }
         });
         let namespaces = watch(index, client, namespaces(), "", |event| {
-            let changed = index.note(|tables| &mut tables.namespaces, &mut listed_namespaces, event, read_namespace);
+            let changed =
+                index.apply_event(|tables| &mut tables.namespaces, &mut listed_namespaces, event, read_namespace);
             if !changed.is_empty() {
                 index.announce_all(|identity| changed.iter().any(|name| name == identity.home()));
             }
         });
         let mut listed_operators = HashMap::new();
         let operators = watch(index, client, pods(), kaniop::OPERATOR_PODS, |event| {
-            if !index.note(|tables| &mut tables.operators, &mut listed_operators, event, read_operator).is_empty() {
+            if !index
+                .apply_event(|tables| &mut tables.operators, &mut listed_operators, event, read_operator)
+                .is_empty()
+            {
                 index.announce_all(|_| true);
             }
         });
@@ -96,7 +99,7 @@ impl Feed {
     }
 }
 
-fn read_host(kanidm: &DynamicObject) -> (KanidmKey, Host) {
+fn read_kanidm(kanidm: &DynamicObject) -> (KanidmKey, Host) {
     let host = Host {
         tenancy: Tenancy::of(&kanidm.data["spec"]),
         version: decode::<KanidmSpec>(&kanidm.data, "spec").ok().and_then(|spec| Minor::of_image(spec.image())),
@@ -121,7 +124,7 @@ async fn watch(
     client: &Client,
     resource: ApiResource,
     selector: &str,
-    mut note: impl FnMut(Event<DynamicObject>),
+    mut on_event: impl FnMut(Event<DynamicObject>),
 ) {
     let mut events =
         watcher(Api::all_with(client.clone(), &resource), watcher::Config::default().labels(selector).page_size(PAGE))
@@ -131,13 +134,13 @@ async fn watch(
         let is_listed = match event {
             Ok(event) => {
                 let is_listed = matches!(event, Event::InitDone);
-                note(event);
+                on_event(event);
                 is_listed
             }
             // Without its CRD a kind has no objects, and the others must still be served.
             Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
                 debug!(kind = resource.kind, "there is no such CRD");
-                note(Event::InitDone);
+                on_event(Event::InitDone);
                 true
             }
             Err(error) => {
@@ -145,28 +148,37 @@ async fn watch(
                 false
             }
         };
-        if is_listed && index.tables().awaited.remove(&resource.kind) {
+        if is_listed && index.tables().unlisted_kinds.remove(&resource.kind) {
             index.announce_all(|_| true);
         }
     }
 }
 
 impl Tables {
-    /// Returns all that now ask for the same entry.
-    fn note_claim(&mut self, identity: &Identity, exists: bool) -> Box<[Key]> {
+    /// Adds or removes a resource as one that asks for its entry. Returns all that now ask for that entry.
+    fn update_requesters(&mut self, identity: &Identity, exists: bool) -> Box<[Key]> {
         let key = identity.key();
-        let earlier = self.claims.remove(&identity.target).unwrap_or_default();
-        let claimants: Box<[_]> =
+        let earlier = self.requesters.remove(&identity.target).unwrap_or_default();
+        let requesters: Box<[_]> =
             earlier.into_iter().filter(|other| *other != key).chain(exists.then(|| key.clone())).collect();
-        if !claimants.is_empty() {
-            self.claims.insert(identity.target.clone(), claimants.clone());
+        if !requesters.is_empty() {
+            self.requesters.insert(identity.target.clone(), requesters.clone());
         }
-        claimants
+        requesters
     }
 }
 
 impl Index {
-    fn note_identity(&self, kind: Kind, writer: &mut Writer<Identity>, event: Event<DynamicObject>) {
+    /// An empty index, and the feed that fills it.
+    pub fn new() -> (Self, Feed) {
+        let writers = Kind::ALL.map(Writer::new);
+        let index = Self::with_stores(writers.each_ref().map(Writer::as_reader));
+        let resources = Kind::ALL.map(Kind::resource).into_iter().chain([kanidms(), namespaces(), pods()]);
+        index.tables().unlisted_kinds = resources.map(|resource| resource.kind).collect();
+        (index.clone(), Feed { index, writers })
+    }
+
+    fn apply_identity_event(&self, kind: Kind, writer: &mut Writer<Identity>, event: Event<DynamicObject>) {
         let event = match event {
             Event::Apply(object) => Event::Apply(Identity::new(kind, object)),
             Event::Delete(object) => Event::Delete(Identity::new(kind, object)),
@@ -178,17 +190,17 @@ impl Index {
         let mut tables = self.tables();
         match &event {
             Event::Apply(identity) | Event::Delete(identity) => {
-                let concerned = tables.note_claim(identity, matches!(event, Event::Apply(_)));
+                let concerned = tables.update_requesters(identity, matches!(event, Event::Apply(_)));
                 drop(tables);
                 self.announce(concerned);
             }
             Event::InitDone => {
-                tables.claims.retain(|_, keys| {
+                tables.requesters.retain(|_, keys| {
                     *keys = keys.iter().filter(|key| key.dyntype != kind).cloned().collect();
                     !keys.is_empty()
                 });
                 for identity in self.store(kind).state() {
-                    tables.note_claim(&identity, true);
+                    tables.update_requesters(&identity, true);
                 }
                 drop(tables);
                 self.announce_all(|identity| identity.kind == kind);
@@ -198,7 +210,7 @@ impl Index {
     }
 
     /// Applies an event to a plain table, and returns the keys whose values have changed.
-    fn note<K: Clone + Debug + Eq + Hash, V: Clone + PartialEq>(
+    fn apply_event<K: Clone + Debug + Eq + Hash, V: Clone + PartialEq>(
         &self,
         table: fn(&mut Tables) -> &mut HashMap<K, V>,
         listed: &mut HashMap<K, V>,

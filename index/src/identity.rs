@@ -24,11 +24,11 @@ pub type Key = ObjectRef<Identity>;
 pub struct Identity {
     /// Which of them.
     pub kind: Kind,
-    /// Its metadata, without the bulky parts. It must only ever be patched.
+    /// Its metadata, without the bulky parts. Since those are missing, it must never be written back with a replace.
     pub metadata: ObjectMeta,
     /// The entry that it asks for.
     pub target: Target,
-    /// One that does not decode must not stop the others.
+    /// Its spec. One that does not decode is kept as an error, so that it does not stop the watch for the others.
     pub spec: Result<Spec, DecodeError>,
     /// What the controller last wrote.
     pub status: IdentityStatus,

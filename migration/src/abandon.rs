@@ -1,4 +1,4 @@
-//! The way back, for as long as the legacy CRD stands.
+//! Undoing a migration, which is possible until the legacy CRD is deleted.
 
 use jiff::Timestamp;
 use kaniward_api::{
@@ -10,17 +10,18 @@ use serde_json::json;
 use crate::{
     Error, Migration, Phase,
     cluster::{list, merge},
-    marker::{ABANDONING, Marker},
+    marker::ABANDONING,
     operator::ORIGINAL_REPLICAS,
 };
 
-/// On the legacy CRD. Writing it stops a deletion that another run is about to send.
+/// An annotation on the legacy CRD. Writing it changes the resourceVersion, which fails a deletion that another run is
+/// about to send.
 const ABANDONED_AT: &str = "kaniop.rs/migration-abandoned";
 
 impl Migration {
     /// Lifts the freeze and starts Kaniop again, which puts its finalizers back.
     pub async fn abandon(&self) -> Result<String, Error> {
-        let Some(mut marker) = Marker::read(self).await? else {
+        let Some(mut marker) = self.marker().await? else {
             self.unfreeze().await?;
             return Ok("Nothing to do: there is no migration".to_owned());
         };

@@ -17,20 +17,26 @@ use serde_json::{Value, json};
 
 use crate::{
     Error, Migration,
-    cluster::{call, for_each, gone, list, post},
+    cluster::{call, delete_if_present, for_each, list, post_params},
 };
 
 /// Beyond this, indentation could push a backup past a Secret's 1 MiB.
 const INDENT_UP_TO: usize = 100 << 10;
 
-/// Backups by namespace and name.
-pub type Backups = BTreeMap<(String, String), Backup>;
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PersonKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+pub type Backups = BTreeMap<PersonKey, Backup>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backup {
     pub object: Value,
     pub checksum: String,
-    /// Kaniop's migration has restored it, so if it is absent now, someone has deleted it.
+    /// Kaniop's own migration has already restored this person. If the person is absent now, someone deleted it on
+    /// purpose.
     pub was_restored: bool,
     /// Kaniop had an entry for it.
     was_managed: bool,
@@ -47,7 +53,9 @@ pub fn of_all(persons: &[DynamicObject]) -> Backups {
 }
 
 pub fn set_checksum(backups: &Backups) -> String {
-    let lines = backups.iter().map(|((namespace, name), backup)| format!("{namespace}/{name}/{}\n", backup.checksum));
+    let lines = backups
+        .iter()
+        .map(|(PersonKey { namespace, name }, backup)| format!("{namespace}/{name}/{}\n", backup.checksum));
     sha256(lines.collect::<Vec<_>>().concat().as_bytes())
 }
 
@@ -64,13 +72,13 @@ impl Backup {
         Self { checksum: sha256(canonical(&object).as_bytes()), object, was_restored: false, was_managed }
     }
 
-    pub fn key(&self) -> (String, String) {
+    pub fn key(&self) -> PersonKey {
         let text = |field: &str| self.object["metadata"][field].as_str().unwrap_or_default().to_owned();
-        (text("namespace"), text("name"))
+        PersonKey { namespace: text("namespace"), name: text("name") }
     }
 
     pub fn source(&self) -> String {
-        let (namespace, name) = self.key();
+        let PersonKey { namespace, name } = self.key();
         format!("{namespace}/{name}")
     }
 
@@ -78,7 +86,8 @@ impl Backup {
         backup_name(&sha256(self.source().as_bytes()))
     }
 
-    /// What is in a Secret, if it is whole and in its right place, which also makes it the only one.
+    /// Reads a backup from its Secret. The checksum must match, and so must the Secret's name, which rules out a second
+    /// copy.
     pub fn read(secret: &Secret) -> Result<Self, String> {
         let bytes = |key: &str| {
             secret.data.as_ref().and_then(|data| data.get(key)).map(|value| &value.0[..]).unwrap_or_default()
@@ -109,7 +118,7 @@ impl Backup {
             data: Some(data.map(|(key, value)| (key.to_owned(), ByteString(value.into()))).into()),
             ..Secret::default()
         };
-        let namespace_hash = format!("{:.20}", sha256(self.key().0.as_bytes()));
+        let namespace_hash = format!("{:.20}", sha256(self.key().namespace.as_bytes()));
         secret.metadata.name = Some(self.secret_name());
         secret.labels_mut().insert(MIGRATION_LABEL.0.to_owned(), MIGRATION_LABEL.1.to_owned());
         secret.labels_mut().insert("kaniop.rs/migration-source-namespace-hash".to_owned(), namespace_hash);
@@ -188,8 +197,8 @@ impl Migration {
             let what = format!("back up {}", backup.source());
             secret.metadata.resource_version = version;
             match secret.resource_version() {
-                Some(_) => call(&what, api.replace(&secret.name_any(), &post(), &secret)).await.map(drop),
-                None => call(&what, api.create(&post(), &secret)).await.map(drop),
+                Some(_) => call(&what, api.replace(&secret.name_any(), &post_params(), &secret)).await.map(drop),
+                None => call(&what, api.create(&post_params(), &secret)).await.map(drop),
             }
         };
         for_each("backing up", outdated, write).await.map(|()| stored.into_values().collect())
@@ -200,7 +209,7 @@ impl Migration {
         let delete = async |secret: Secret| {
             let params = DeleteParams::default()
                 .preconditions(Preconditions { uid: None, resource_version: secret.resource_version() });
-            gone("delete a backup", api.delete(&secret.name_any(), &params)).await
+            delete_if_present("delete a backup", api.delete(&secret.name_any(), &params)).await
         };
         for_each("deleting backups", secrets, delete).await
     }

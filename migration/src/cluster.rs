@@ -17,7 +17,7 @@ use tracing::info;
 
 use crate::{Error, Migration};
 
-/// With the right to delete the legacy CRD, this is what gets a create past the freeze and our webhooks.
+/// The freeze and our webhooks let a create pass if it has this field manager, and its user may delete the legacy CRD.
 pub const FIELD_MANAGER: &str = "kaniward-migration";
 pub const POLL: Duration = Duration::from_millis(200);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,7 +29,7 @@ pub async fn call<T>(what: &str, request: impl Future<Output = kube::Result<T>>)
     match timeout(CALL_TIMEOUT, request).await {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 405 | 409 | 410) => {
-            Err(Error::Overtaken(format!("{what}: {}", status.message)))
+            Err(Error::Conflict(format!("{what}: {}", status.message)))
         }
         Ok(Err(kube::Error::Api(status))) => Err(Error::Call(what.to_owned(), status.message)),
         Ok(Err(error)) => Err(Error::Call(what.to_owned(), error.to_string())),
@@ -37,8 +37,8 @@ pub async fn call<T>(what: &str, request: impl Future<Output = kube::Result<T>>)
     }
 }
 
-/// A deletion of something that has already gone is done.
-pub async fn gone<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<(), Error> {
+/// Runs a deletion, and takes "not found" for success.
+pub async fn delete_if_present<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<(), Error> {
     let tolerant = async {
         match request.await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
@@ -85,7 +85,7 @@ pub async fn merge<K: Clone + Debug + DeserializeOwned>(
     call(&format!("{what} {name}"), api.patch(name, &params, &Patch::Merge(patch))).await
 }
 
-pub fn post() -> PostParams {
+pub fn post_params() -> PostParams {
     PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
 }
 
@@ -132,9 +132,12 @@ impl Migration {
     }
 
     /// Asks until the answer is yes. Returns whether it was in time.
-    pub(crate) async fn within_time(&self, mut is_so: impl AsyncFnMut() -> Result<bool, Error>) -> Result<bool, Error> {
+    pub(crate) async fn poll_until(
+        &self,
+        mut is_done: impl AsyncFnMut() -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
         let start = Instant::now();
-        while !is_so().await? {
+        while !is_done().await? {
             if start.elapsed() >= self.timeout {
                 return Ok(false);
             }
@@ -143,8 +146,12 @@ impl Migration {
         Ok(true)
     }
 
-    pub(crate) async fn wait(&self, what: &str, is_so: impl AsyncFnMut() -> Result<bool, Error>) -> Result<(), Error> {
+    pub(crate) async fn wait(
+        &self,
+        what: &str,
+        is_done: impl AsyncFnMut() -> Result<bool, Error>,
+    ) -> Result<(), Error> {
         let too_late = || Error::Call(format!("wait for {what}"), format!("that took over {:?}", self.timeout));
-        self.within_time(is_so).await?.then_some(()).ok_or_else(too_late)
+        self.poll_until(is_done).await?.then_some(()).ok_or_else(too_late)
     }
 }

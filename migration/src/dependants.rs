@@ -1,4 +1,5 @@
-//! Secrets and ConfigMaps that a person owns. They would be collected with it, so they are cut loose meanwhile.
+//! Secrets and ConfigMaps that a person owns. The garbage collector would delete them with the legacy person, so their
+//! owner references are removed for the move, and put back afterwards.
 
 use std::collections::{HashMap, HashSet};
 

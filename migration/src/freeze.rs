@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Error, Migration,
-    cluster::{FIELD_MANAGER, call, gone, post},
+    cluster::{FIELD_MANAGER, call, delete_if_present, post_params},
 };
 
 const NAME: &str = "kaniward-person-migration-freeze";
@@ -30,7 +30,8 @@ fn policy() -> Value {
         "authorizer.group('apiextensions.k8s.io').resource('customresourcedefinitions').name('{LEGACY_CRD}').check('delete').allowed()"
     );
     let allowed = [
-        // Without a finalizer, even a Kaniop that came back could not delete an account.
+        // Finalizers may be removed but not added: without one, even a Kaniop that came back could not delete an
+        // account.
         format!(
             "request.operation == 'UPDATE' && {same} && object.metadata.?finalizers.orValue([]).all(f, f in oldObject.metadata.?finalizers.orValue([]))"
         ),
@@ -51,7 +52,7 @@ fn policy() -> Value {
         "resources": resources,
         "operations": ["CREATE", "UPDATE", "DELETE"],
     });
-    // Any other reason would make a forced apply try a deletion.
+    // The reason must be Forbidden. On any other, a forced apply would try to delete the person.
     let validation =
         json!({"expression": format!("({})", allowed.join(") || (")), "reason": "Forbidden", "message": MESSAGE});
     json!({"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}, "validations": [validation]})
@@ -63,22 +64,25 @@ fn object<K: DeserializeOwned>(spec: &Value) -> Result<K, Error> {
 }
 
 impl Migration {
-    fn freeze_apis(&self) -> (Api<ValidatingAdmissionPolicy>, Api<ValidatingAdmissionPolicyBinding>) {
-        (Api::all(self.client.clone()), Api::all(self.client.clone()))
+    fn policies(&self) -> Api<ValidatingAdmissionPolicy> {
+        Api::all(self.client.clone())
+    }
+
+    fn bindings(&self) -> Api<ValidatingAdmissionPolicyBinding> {
+        Api::all(self.client.clone())
     }
 
     pub(crate) async fn is_frozen(&self) -> Result<bool, Error> {
-        Ok(call("read the freeze", self.freeze_apis().1.get_opt(NAME)).await?.is_some())
+        Ok(call("read the freeze", self.bindings().get_opt(NAME)).await?.is_some())
     }
 
     pub(crate) async fn freeze(&self) -> Result<(), Error> {
-        let (policies, bindings) = self.freeze_apis();
-        if call("read the freeze", policies.get_opt(NAME)).await?.is_none() {
-            call("create the freeze", policies.create(&post(), &object(&policy())?)).await?;
+        if call("read the freeze", self.policies().get_opt(NAME)).await?.is_none() {
+            call("create the freeze", self.policies().create(&post_params(), &object(&policy())?)).await?;
         }
         if !self.is_frozen().await? {
             let binding = object(&json!({"policyName": NAME, "validationActions": ["Deny"]}))?;
-            call("bind the freeze", bindings.create(&post(), &binding)).await?;
+            call("bind the freeze", self.bindings().create(&post_params(), &binding)).await?;
         }
         Ok(())
     }
@@ -97,13 +101,12 @@ impl Migration {
     }
 
     pub(crate) async fn unfreeze(&self) -> Result<(), Error> {
-        let (policies, bindings) = self.freeze_apis();
         let params = DeleteParams::default();
         if self.is_frozen().await? {
-            gone("lift the freeze", bindings.delete(NAME, &params)).await?;
+            delete_if_present("lift the freeze", self.bindings().delete(NAME, &params)).await?;
         }
-        if call("read the freeze", policies.get_opt(NAME)).await?.is_some() {
-            gone("lift the freeze", policies.delete(NAME, &params)).await?;
+        if call("read the freeze", self.policies().get_opt(NAME)).await?.is_some() {
+            delete_if_present("lift the freeze", self.policies().delete(NAME, &params)).await?;
         }
         Ok(())
     }

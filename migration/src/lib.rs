@@ -8,11 +8,12 @@ mod abandon;
 mod backup;
 mod cluster;
 mod dependants;
-mod dismantle;
+mod error;
 mod freeze;
 mod marker;
 mod operator;
 mod preflight;
+mod remove_legacy;
 mod restore;
 mod verify;
 
@@ -20,27 +21,13 @@ use std::time::Duration;
 
 use kaniward_api::kaniop::{CORRECTED_CRD, LEGACY_CRD, is_established};
 use kube::Client;
-use tracing::{info, warn};
+use tracing::info;
 
-use marker::Marker;
+pub use error::Error;
 pub use marker::Phase;
 
 /// How often a run starts over because another wrote first.
 const ATTEMPTS: u32 = 50;
-
-/// Why a run stopped.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A call failed. Another run may get past it.
-    #[error("cannot {0}: {1}")]
-    Call(String, String),
-    /// Something must be put right first.
-    #[error("{0}")]
-    Blocked(String),
-    /// Someone else changed what this run was working on.
-    #[error("the cluster keeps changing: {0}")]
-    Overtaken(String),
-}
 
 /// One run.
 pub struct Migration {
@@ -61,7 +48,7 @@ impl Migration {
     pub async fn migrate(&self) -> Result<String, Error> {
         for _ in 1..ATTEMPTS {
             match self.advance().await {
-                Err(Error::Overtaken(what)) => info!(what, "another run wrote first; looking again"),
+                Err(Error::Conflict(what)) => info!(what, "another run wrote first; looking again"),
                 outcome => return outcome,
             }
             tokio::time::sleep(cluster::POLL).await;
@@ -70,14 +57,17 @@ impl Migration {
     }
 
     async fn advance(&self) -> Result<String, Error> {
-        let marker = Marker::read(self).await?;
+        let marker = self.marker().await?;
         let legacy = self.crd(LEGACY_CRD).await?;
         let mut marker = match (legacy, marker) {
-            (Some(crd), marker) if is_established(&crd) => Box::pin(self.dismantle(&crd, marker)).await?,
+            (Some(crd), marker) if is_established(&crd) => Box::pin(self.remove_legacy(&crd, marker)).await?,
             (_, Some(marker)) if marker.phase() >= Phase::BackedUp => marker,
             // It never held an object, so there is nothing to save.
             (Some(crd), _) => {
-                return self.drop_legacy(&crd).await.map(|()| format!("Deleted {LEGACY_CRD}, which was never served"));
+                return self
+                    .delete_unserved_legacy(&crd)
+                    .await
+                    .map(|()| format!("Deleted {LEGACY_CRD}, which was never served"));
             }
             (None, Some(_)) => {
                 let advice = "Apply the persons again from their source, and delete the marker";
@@ -89,7 +79,7 @@ impl Migration {
             (None, None) => return Ok(format!("Nothing to do: there is no {LEGACY_CRD}")),
         };
         let outcome = Box::pin(self.restore(&mut marker)).await;
-        if !matches!(outcome, Err(Error::Overtaken(_) | Error::Call(..))) {
+        if !matches!(outcome, Err(Error::Conflict(_) | Error::Call(..))) {
             self.unfreeze().await?;
         }
         outcome?;
@@ -103,7 +93,7 @@ impl Migration {
     }
 
     /// Makes every check that comes before a change, and changes nothing.
-    pub async fn rehearse(&self) -> Result<String, Error> {
+    pub async fn dry_run(&self) -> Result<String, Error> {
         if !self.crd(LEGACY_CRD).await?.as_ref().is_some_and(is_established) {
             return self.status().await;
         }
@@ -126,7 +116,7 @@ impl Migration {
             };
             lines.push(format!("{name}: {state}"));
         }
-        let marker = Marker::read(self).await?;
+        let marker = self.marker().await?;
         let shown = marker.map(|marker| {
             ["phase", "sourceCount", "restoredCount"].map(|key| format!("{key}: {}", marker.get(key))).join("\n")
         });
@@ -135,18 +125,4 @@ impl Migration {
         lines.push(format!("persons frozen: {}", self.is_frozen().await?));
         Ok(lines.join("\n"))
     }
-}
-
-/// Stops with a list of what is wrong, if anything is.
-fn refuse(what: &str, faults: &[String]) -> Result<(), Error> {
-    const SHOWN: usize = 50;
-    if faults.is_empty() {
-        return Ok(());
-    }
-    for fault in faults.iter().skip(SHOWN) {
-        warn!("{fault}");
-    }
-    let more =
-        if faults.len() > SHOWN { format!("\n  and {} more, in the log", faults.len() - SHOWN) } else { String::new() };
-    Err(Error::Blocked(format!("{what}:\n  {}{more}", faults[..faults.len().min(SHOWN)].join("\n  "))))
 }

@@ -12,7 +12,7 @@ use tracing::info;
 
 use crate::{
     Error, Migration,
-    cluster::{call, gone, list, post},
+    cluster::{call, delete_if_present, list, post_params},
 };
 
 const NAME: &str = "kaniop-person-crd-migration";
@@ -44,17 +44,9 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// Kaniop names its marker after its release, so it is found by its label.
-    pub async fn read(migration: &Migration) -> Result<Option<Self>, Error> {
-        let api = Api::<ConfigMap>::namespaced(migration.client.clone(), &migration.namespace);
-        let mut maps = list("the marker", &api, &migration_selector()).await?;
-        maps.sort_by_key(|map| map.name_any() == NAME);
-        Ok(maps.pop().map(|map| Self { api, map }))
-    }
-
     /// Makes the marker, or takes an earlier migration's back to the start.
     pub async fn begin(
-        migration: &Migration,
+        api: Api<ConfigMap>,
         earlier: Option<Self>,
         crd: &CustomResourceDefinition,
         count: usize,
@@ -64,7 +56,7 @@ impl Marker {
             let mut map = ConfigMap::default();
             map.metadata.name = Some(NAME.to_owned());
             map.labels_mut().insert(MIGRATION_LABEL.0.to_owned(), MIGRATION_LABEL.1.to_owned());
-            Self { api: Api::namespaced(migration.client.clone(), &migration.namespace), map }
+            Self { api, map }
         });
         marker.map.data = None;
         let start = [
@@ -116,8 +108,8 @@ impl Marker {
             .get_or_insert_default()
             .extend(changes.into_iter().chain([stamp]).map(|(key, value)| (key.to_owned(), value)));
         self.map = match map.resource_version() {
-            Some(_) => call("update the marker", self.api.replace(&map.name_any(), &post(), &map)).await?,
-            None => call("create the marker", self.api.create(&post(), &map)).await?,
+            Some(_) => call("update the marker", self.api.replace(&map.name_any(), &post_params(), &map)).await?,
+            None => call("create the marker", self.api.create(&post_params(), &map)).await?,
         };
         Ok(())
     }
@@ -132,14 +124,28 @@ impl Marker {
     }
 
     /// Fails if anyone has written it since.
-    pub async fn confirm(&self) -> Result<(), Error> {
+    pub async fn ensure_unchanged(&self) -> Result<(), Error> {
         let stored = call("read the marker", self.api.get(&self.map.name_any())).await?;
         (stored.resource_version() == self.map.resource_version())
             .then_some(())
-            .ok_or_else(|| Error::Overtaken("the marker has changed".to_owned()))
+            .ok_or_else(|| Error::Conflict("the marker has changed".to_owned()))
     }
 
     pub async fn delete(self) -> Result<(), Error> {
-        gone("delete the marker", self.api.delete(&self.map.name_any(), &DeleteParams::default())).await
+        delete_if_present("delete the marker", self.api.delete(&self.map.name_any(), &DeleteParams::default())).await
+    }
+}
+
+impl Migration {
+    pub(crate) fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// Reads the marker. It is found by its label, because Kaniop names its own after its Helm release.
+    pub(crate) async fn marker(&self) -> Result<Option<Marker>, Error> {
+        let api = self.config_maps();
+        let mut maps = list("the marker", &api, &migration_selector()).await?;
+        maps.sort_by_key(|map| map.name_any() == NAME);
+        Ok(maps.pop().map(|map| Marker { api, map }))
     }
 }

@@ -8,11 +8,19 @@ use serde_json::json;
 use crate::{
     Error, Migration,
     cluster::{call, list, merge},
+    error::refuse,
     marker::Marker,
-    refuse,
 };
 
 pub const ORIGINAL_REPLICAS: &str = "originalReplicas";
+
+/// Kaniop's live pods.
+struct OperatorPods {
+    /// Those of the Deployment that the user named.
+    own: Vec<Pod>,
+    /// Any others with Kaniop's labels.
+    others: Vec<Pod>,
+}
 
 fn replicas(deployment: &Deployment) -> i32 {
     deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
@@ -47,8 +55,7 @@ impl Migration {
         Ok(pods)
     }
 
-    /// The pods of the Deployment, and any others with Kaniop's labels.
-    async fn operator_pods(&self) -> Result<(Vec<Pod>, Vec<Pod>), Error> {
+    async fn operator_pods(&self) -> Result<OperatorPods, Error> {
         let selector = self.operator().await?.and_then(|deployment| Selector::try_from(deployment.spec?.selector).ok());
         let own = match selector {
             Some(selector) => {
@@ -59,7 +66,7 @@ impl Migration {
         };
         let mut others = self.live_pods(&Api::all(self.client.clone()), OPERATOR_PODS).await?;
         others.retain(|other| own.iter().all(|pod| pod.uid() != other.uid()));
-        Ok((own, others))
+        Ok(OperatorPods { own, others })
     }
 
     /// Names each Kaniop that scaling the Deployment would not stop.
@@ -74,7 +81,7 @@ impl Migration {
         Ok(self
             .operator_pods()
             .await?
-            .1
+            .others
             .into_iter()
             .filter(|pod| pod.metadata.deletion_timestamp.is_none())
             .map(describe)
@@ -82,7 +89,7 @@ impl Migration {
     }
 
     pub(crate) async fn is_operator_stopped(&self) -> Result<bool, Error> {
-        let (own, others) = self.operator_pods().await?;
+        let OperatorPods { own, others } = self.operator_pods().await?;
         Ok(own.is_empty()
             && others.is_empty()
             && self.operator().await?.as_ref().is_none_or(|deployment| replicas(deployment) == 0))

@@ -9,7 +9,7 @@ use kaniward_api::{
 use kube::{Api, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use crate::{Error, Migration, backup::Backup, cluster::list, refuse};
+use crate::{Error, Migration, backup::Backup, cluster::list, error::refuse};
 
 const KANIOP_HOOK: &str = "validate-kanidm-person.kaniop.rs";
 /// A Secret holds 1 MiB.
@@ -34,7 +34,8 @@ impl Migration {
     }
 }
 
-/// With its pods gone it refuses everything, and with them it refuses accounts that exist.
+/// Whether this is Kaniop's webhook on persons. Without its pods it refuses everything, and with them it refuses a
+/// person whose account exists.
 fn would_refuse(hook: &ValidatingWebhook) -> bool {
     let plural = Kind::Person.resource().plural;
     let mut resources = hook.rules.iter().flatten().flat_map(|rule| rule.resources.iter().flatten());
@@ -49,7 +50,7 @@ fn faults_of(person: &DynamicObject) -> Vec<String> {
     if person.metadata.deletion_timestamp.is_none() {
         match decode::<PersonSpec>(&backup.object, "spec") {
             Ok(spec) => faults.extend(
-                dropped("spec", &backup.object["spec"], &json!(spec))
+                pruned_field("spec", &backup.object["spec"], &json!(spec))
                     .map(|field| format!("the corrected CRD has no field {field}")),
             ),
             Err(error) => faults.push(format!("{}: {}", error.field, error.cause)),
@@ -68,10 +69,10 @@ fn faults_of(person: &DynamicObject) -> Vec<String> {
     faults.into_iter().map(|fault| format!("{}: {fault}", backup.source())).collect()
 }
 
-/// A field that the API server would prune without a word.
-fn dropped(path: &str, stored: &Value, known: &Value) -> Option<String> {
+/// A field of `stored` that the corrected CRD lacks, and that the API server would silently prune.
+fn pruned_field(path: &str, stored: &Value, known: &Value) -> Option<String> {
     stored.as_object()?.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| {
         let path = format!("{path}.{key}");
-        known.get(key).map_or(Some(path.clone()), |known| dropped(&path, value, known))
+        known.get(key).map_or(Some(path.clone()), |known| pruned_field(&path, value, known))
     })
 }

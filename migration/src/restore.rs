@@ -1,4 +1,4 @@
-//! The second half, from which there is no way back: the corrected CRD, and each person in it.
+//! The second half of the migration, which cannot be undone: create the corrected CRD, and each person in it.
 
 use std::collections::HashMap;
 
@@ -17,10 +17,10 @@ use tracing::warn;
 
 use crate::{
     Error, Migration, Phase,
-    backup::{self, Backup, Backups},
-    cluster::{call, for_each, list, post},
+    backup::{self, Backup, Backups, PersonKey},
+    cluster::{call, for_each, list, post_params},
+    error::refuse,
     marker::Marker,
-    refuse,
 };
 
 impl Migration {
@@ -41,7 +41,8 @@ impl Migration {
                 .push(format!("{count} backups were made, and the {} that are whole are not that set", backups.len()));
         }
         self.forget_deleted_namespaces(&mut backups).await?;
-        // After that phase a backup may be stale, and an absent person deleted on purpose.
+        // Persons are created only up to this phase. Later, a backup may be out of date, or its person deleted on
+        // purpose.
         if marker.phase() < Phase::ObjectsRestored {
             let live = self.restored().await?;
             let absent = backups.iter().filter(|(key, backup)| !live.contains_key(key) && !backup.was_restored);
@@ -70,26 +71,28 @@ impl Migration {
     }
 
     /// The persons under the corrected CRD, by namespace and name.
-    pub(crate) async fn restored(&self) -> Result<HashMap<(String, String), DynamicObject>, Error> {
+    pub(crate) async fn restored(&self) -> Result<HashMap<PersonKey, DynamicObject>, Error> {
         let persons = list("the persons", &self.persons(&Kind::Person.resource().plural, None), "").await?;
-        Ok(persons
-            .into_iter()
-            .map(|person| ((person.namespace().unwrap_or_default(), person.name_any()), person))
-            .collect())
+        let key = |person: &DynamicObject| PersonKey {
+            namespace: person.namespace().unwrap_or_default(),
+            name: person.name_any(),
+        };
+        Ok(persons.into_iter().map(|person| (key(&person), person)).collect())
     }
 
-    /// Nothing can be created in such a namespace, and whoever deleted it meant its persons to go.
+    /// Drops the backups of persons whose namespace is gone or terminating. Nothing can be created there, and whoever
+    /// deleted it meant its persons to go.
     pub(crate) async fn forget_deleted_namespaces(&self, backups: &mut Backups) -> Result<(), Error> {
         let mut namespaces =
             list("the namespaces", &Api::<PartialObjectMeta<Namespace>>::all(self.client.clone()), "").await?;
         namespaces.retain(|namespace| namespace.metadata.deletion_timestamp.is_none());
         let names: std::collections::HashSet<_> = namespaces.iter().map(ResourceExt::name_any).collect();
-        backups.retain(|(namespace, _), _| names.contains(namespace));
+        backups.retain(|key, _| names.contains(&key.namespace));
         Ok(())
     }
 
     async fn install_corrected(&self) -> Result<(), Error> {
-        // One that is there may be a newer release's. Kaniward brings an older one up to date when it starts.
+        // An existing CRD is left alone, as it may be a newer release's. Kaniward updates an older one when it starts.
         if self.crd(CORRECTED_CRD).await?.is_none()
             && let Some(crd) = crd::all().into_iter().find(|crd| crd.name_any() == CORRECTED_CRD)
         {
@@ -105,23 +108,23 @@ impl Migration {
         .await
     }
 
-    /// One that is refused does not keep the others out.
+    /// Creates the persons. One that the API server refuses does not stop the others.
     async fn create_all(&self, backups: Vec<&Backup>) -> Result<(), Error> {
         let plural = Kind::Person.resource().plural;
         let failures = std::cell::RefCell::new(vec![]);
         let create = async |backup: &Backup| {
-            let api = self.persons(&plural, Some(&backup.key().0));
+            let api = self.persons(&plural, Some(&backup.key().namespace));
             let what = format!("restore {}", backup.source());
             let person = serde_json::from_value(backup.object.clone())
                 .map_err(|error| Error::Call(what.clone(), error.to_string()))?;
-            if let Err(error) = call(&what, api.create(&post(), &person)).await {
+            if let Err(error) = call(&what, api.create(&post_params(), &person)).await {
                 failures.borrow_mut().push(error);
             }
             Ok(())
         };
         for_each("restoring", backups, create).await?;
         let (races, refusals): (Vec<_>, Vec<_>) =
-            failures.into_inner().into_iter().partition(|error| matches!(error, Error::Overtaken(_)));
+            failures.into_inner().into_iter().partition(|error| matches!(error, Error::Conflict(_)));
         refuse(
             "the API server refused some persons. Their backups stay; run this again once it takes them",
             &refusals.iter().map(ToString::to_string).collect::<Vec<_>>(),

@@ -1,4 +1,4 @@
-//! The end: once Kaniward has taken every person on, the backups can go.
+//! The last step: once Kaniward has adopted every person, the backups are deleted.
 
 use kaniward_api::{
     annotations::{self, RECORD},
@@ -7,12 +7,12 @@ use kaniward_api::{
 };
 use kube::{ResourceExt, api::DynamicObject};
 
-use crate::{Error, Migration, Phase, marker::Marker, refuse};
+use crate::{Error, Migration, Phase, error::refuse};
 
 impl Migration {
     /// Waits until the running operator has adopted every person, and only then deletes the backups.
     pub async fn verify(&self) -> Result<String, Error> {
-        let Some(mut marker) = Marker::read(self).await? else {
+        let Some(mut marker) = self.marker().await? else {
             return Ok("Nothing to do: there was no migration".to_owned());
         };
         if marker.phase() < Phase::Verified {
@@ -28,13 +28,18 @@ impl Migration {
             let is_adopted = async || {
                 self.forget_deleted_namespaces(&mut backups).await?;
                 let live = self.restored().await?;
-                let lack = |(key, backup): (_, &crate::backup::Backup)| {
-                    Some(format!("{}: {} (Secret {})", backup.source(), lacks(live.get(key))?, backup.secret_name()))
+                let describe = |(key, backup): (_, &crate::backup::Backup)| {
+                    Some(format!(
+                        "{}: {} (Secret {})",
+                        backup.source(),
+                        why_not_adopted(live.get(key))?,
+                        backup.secret_name()
+                    ))
                 };
-                missing = backups.iter().filter_map(lack).collect();
+                missing = backups.iter().filter_map(describe).collect();
                 Ok(missing.is_empty())
             };
-            self.within_time(is_adopted).await?;
+            self.poll_until(is_adopted).await?;
             refuse(
                 "Kaniward has not adopted these, so every backup stays. To go on without one, delete its backup",
                 &missing,
@@ -48,7 +53,7 @@ impl Migration {
 }
 
 /// Why a person does not count as adopted.
-fn lacks(person: Option<&DynamicObject>) -> Option<String> {
+fn why_not_adopted(person: Option<&DynamicObject>) -> Option<String> {
     let Some(person) = person else {
         return Some("it does not exist".to_owned());
     };

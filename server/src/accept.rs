@@ -29,7 +29,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use crate::crowd::Crowd;
+use crate::connections::Connections;
 
 /// A process has one listener of each kind. Together they stay well inside the usual limit of 1,024 descriptors.
 const MAX_HTTPS_CONNECTIONS: usize = 512;
@@ -37,8 +37,8 @@ const MAX_HTTP_CONNECTIONS: usize = 64;
 const MAX_HEADER: usize = 32 << 10;
 const MAX_STREAMS: u32 = 16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may go without a request. Go's clients give theirs up after 90 s, and closing
-/// first would race with a request.
+/// How long a connection may go without a request. It is longer than the 90 s after which Go's clients close theirs,
+/// because closing first could race with a request.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Accepting fails when descriptors run out, which an immediate retry does not cure.
@@ -56,7 +56,8 @@ pub async fn bind(address: Option<std::net::IpAddr>, port: u16) -> io::Result<Tc
     listener.map_err(|error| io::Error::new(error.kind(), format!("cannot listen on port {port}: {error}")))
 }
 
-/// Asks each client to reconnect once `leaving`. Closing a kept connection later could race with its next request.
+/// Once `leaving` is cancelled, asks each client to reconnect after its reply. Just closing a kept-alive connection
+/// later could race with its next request.
 pub fn shedding(app: Router, leaving: CancellationToken) -> Router {
     app.layer(map_response(move |version: Version, mut response: Response| {
         if leaving.is_cancelled() && version < Version::HTTP_2 {
@@ -98,9 +99,9 @@ async fn serve<S, F>(
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().header_read_timeout(None).max_buf_size(MAX_HEADER);
     http.http2().max_concurrent_streams(MAX_STREAMS);
-    let crowd = Crowd::new(limit);
+    let connections = Connections::new(limit);
     let mut count = 0;
-    let connections = GracefulShutdown::new();
+    let shutdown = GracefulShutdown::new();
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let (stream, peer) = match accepted {
@@ -116,12 +117,12 @@ async fn serve<S, F>(
         let handshake = timeout(HANDSHAKE_TIMEOUT, handshake(stream));
         let http = http.clone();
         let app = TowerToHyperService::new(app.clone());
-        let watcher = connections.watcher();
+        let watcher = shutdown.watcher();
         count += 1;
-        let member = Arc::new(crowd.admit(count));
+        let slot = Arc::new(connections.admit(count));
         tokio::spawn(async move {
             let service = service_fn(|request| {
-                let in_flight = member.request();
+                let in_flight = slot.request();
                 let answer = app.call(request);
                 async move {
                     answer.await.inspect(|response| {
@@ -136,13 +137,13 @@ async fn serve<S, F>(
                 served = served => if let Err(error) = served {
                     debug!(%peer, %error, "connection failed");
                 },
-                () = member.expired(IDLE_TIMEOUT) => debug!(%peer, "closed an idle connection"),
+                () = slot.expired(IDLE_TIMEOUT) => debug!(%peer, "closed an idle connection"),
             }
         });
     }
 
     drop(listener);
-    if timeout(DRAIN_TIMEOUT, connections.shutdown()).await.is_err() {
+    if timeout(DRAIN_TIMEOUT, shutdown.shutdown()).await.is_err() {
         warn!("stopping with connections still open");
     }
 }

@@ -1,7 +1,7 @@
 //! The HTTP plumbing that the webhook and the agent share.
 
 mod accept;
-mod crowd;
+mod connections;
 mod probes;
 
 pub use accept::{bind, serve_http, serve_https, shedding};

@@ -11,7 +11,10 @@ use kube::api::{ApiResource, DynamicObject, PostParams};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{api, explain, get, poll, print_as};
+use super::{
+    cluster::{api, explain, get, poll},
+    output::print_as,
+};
 use crate::cli::{BackupOptions, ClusterOptions};
 
 pub async fn run(cluster: &ClusterOptions, options: BackupOptions) -> anyhow::Result<()> {

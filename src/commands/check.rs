@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::print;
+use super::output::print;
 use crate::{
     cli::{CheckOptions, CheckOutput, ClusterOptions},
     telemetry::is_coloured,

@@ -16,7 +16,10 @@ use kube::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{api, explain, get, poll, print_as};
+use super::{
+    cluster::{api, explain, get, poll},
+    output::print_as,
+};
 use crate::cli::{ClusterOptions, PasswordOptions, ResetLinkOptions};
 
 async fn secret_text(client: &Client, name: &str, key: &str) -> anyhow::Result<Option<String>> {

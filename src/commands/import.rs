@@ -22,5 +22,5 @@ pub fn run(ImportOptions { file, kanidm }: &ImportOptions) -> anyhow::Result<()>
         eprintln!("{note}");
     }
     ensure!(!manifests.is_empty(), "{} has no person or group that can be imported", file.display());
-    super::print(&serde_saphyr::to_string_multiple(&manifests)?)
+    super::output::print(&serde_saphyr::to_string_multiple(&manifests)?)
 }

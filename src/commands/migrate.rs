@@ -28,7 +28,7 @@ pub async fn run(cluster: &ClusterOptions, options: MigrateOptions, stop: Cancel
         }
         match options.command {
             Some(MigrateCommand::Status) => migration.status().await,
-            None if options.dry_run => migration.rehearse().await,
+            None if options.dry_run => migration.dry_run().await,
             None => migration.migrate().await,
             Some(MigrateCommand::Verify) => migration.verify().await,
             Some(MigrateCommand::Abandon) => migration.abandon().await,

@@ -28,10 +28,10 @@ fn is_ours(resource: &Value, policy: &Policy) -> bool {
     }
 }
 
-pub async fn judge(request: &Request, cluster: &impl Cluster, policy: &Policy) -> Findings {
+pub async fn validate(request: &Request, cluster: &impl Cluster, policy: &Policy) -> Findings {
     let new = &request.object;
     let old = &request.old_object;
-    // The stored list counts too: a replace of the Application brings no status along.
+    // The stored status counts too, because a replace of the Application comes without one.
     if ![new, old].iter().any(|app| items(&app["status"]["resources"]).iter().any(|resource| is_ours(resource, policy)))
     {
         return vec![];
@@ -46,21 +46,21 @@ pub async fn judge(request: &Request, cluster: &impl Cluster, policy: &Policy) -
     let strategy = &sync["syncStrategy"];
 
     let mut findings = vec![];
-    let endanger = |field, what: &str, remedy| {
+    let deny = |field, what: &str, remedy| {
         let problem =
             format!("{what} can delete or overwrite the Kanidm, CRDs or Kaniward that this Application manages");
         Finding::error(Rule::ReplaceForceProhibited, field, problem).remedy(remedy)
     };
     if gains(REPLACE) {
-        findings.push(endanger(OPTIONS, REPLACE, "Remove it; ServerSideApply=true is safe"));
+        findings.push(deny(OPTIONS, REPLACE, "Remove it; ServerSideApply=true is safe"));
     }
     if starts && (selected.is_empty() || selected.iter().any(|resource| is_ours(resource, policy))) {
         let is_forced =
             if strategy["apply"].is_object() { &strategy["apply"] } else { &strategy["hook"] }["force"] == true;
-        findings.extend(is_forced.then(|| endanger(SYNC, "a forced sync", "Sync without force")));
+        findings.extend(is_forced.then(|| deny(SYNC, "a forced sync", "Sync without force")));
         if items(&sync["syncOptions"]).iter().any(|option| option == REPLACE) {
             // An automatic sync only repeats an option that was already there.
-            let finding = endanger(SYNC, "a replacing sync", "Sync without Replace");
+            let finding = deny(SYNC, "a replacing sync", "Sync without Replace");
             findings.push(if is_manual { finding } else { finding.into_warning() });
         }
     }
@@ -70,7 +70,7 @@ pub async fn judge(request: &Request, cluster: &impl Cluster, policy: &Policy) -
         (skips_hooks, SYNC, "this sync skips the hooks that migrate them", "Sync the whole Application"),
         (gains(OUT_OF_SYNC_ONLY), OPTIONS, "this option can leave parts of the move out", "Add it after the migration"),
     ];
-    // If that cannot be read, the request passes, as it would with us down.
+    // If the state of the migration cannot be read, the request passes, as it would if the webhook were down.
     if partial.iter().any(|(applies, ..)| *applies)
         && cluster.is_migration_pending(&policy.namespace).await.unwrap_or(false)
     {

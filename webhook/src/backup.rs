@@ -14,7 +14,7 @@ use crate::{
     review::{Kind, Operation, Request},
 };
 
-pub async fn judge(
+pub async fn validate(
     request: &Request,
     kind: Kind,
     meta: &ObjectMeta,
@@ -33,7 +33,7 @@ pub async fn judge(
     if !findings.is_empty() {
         return Ok(findings);
     }
-    // It is no rival to any other, and a denial would only fail the cluster's restore.
+    // A copy never runs, so it conflicts with no other restore. Denying it would only fail the restore of the cluster.
     if backup::is_copy(meta) {
         let problem = "it is a copy of an earlier restore, and will not run";
         let remedy = "To restore again, create one without its labels and annotations";
@@ -44,7 +44,7 @@ pub async fn judge(
     let (target, others) =
         tokio::join!(cluster.kanidm(&request.namespace, name), cluster.list(&restores, &request.namespace));
     let others = others.map_err(|unreadable| unreadable.finding("spec.targetRef", "the other restores"))?;
-    findings.extend(rival_restore(request.name(), &spec, &others).map(|finding| request.unless_dry_run(finding)));
+    findings.extend(rival_restore(request.name(), &spec, &others).map(|finding| request.warn_if_dry_run(finding)));
     // These only warn: a finished restore that is applied again, to another cluster, must not block its sync.
     match target {
         Ok(Some(target)) => {
@@ -73,7 +73,8 @@ pub async fn check_snapshot(
     let is_new = |name: &&str| {
         *name != LATEST && OBJECT_NAME.accepts(name) && old.and_then(KanidmSpec::snapshot_source) != Some(name)
     };
-    // A Kanidm that is restored from a cluster backup brings its volumes, and is not tried twice.
+    // A Kanidm that comes back from a cluster backup only gets a warning: it brings its volumes along, and the tool
+    // that restores it does not try a second time.
     let is_restored = request.operation == Operation::Create
         && request.object["metadata"]["annotations"][kaniward_api::annotations::INSTANCE_ID].is_string();
     let name = spec.snapshot_source().filter(is_new)?;
@@ -86,5 +87,5 @@ pub async fn check_snapshot(
         }
         Err(unreadable) => unreadable.finding(FIELD, "the snapshots"),
     };
-    Some(if is_restored { finding.into_warning() } else { request.unless_dry_run(finding) })
+    Some(if is_restored { finding.into_warning() } else { request.warn_if_dry_run(finding) })
 }

@@ -46,7 +46,8 @@ fn consents(stored: &ObjectMeta) -> bool {
     annotations::is_true(stored, ALLOW_DELETE) || stored.deletion_timestamp.is_some()
 }
 
-/// This is the only moment at which its contents can be saved. Namespaces are everyone's, so in doubt it passes.
+/// Denies deleting a namespace that holds a Kanidm, since nothing in it can be saved once that has begun. This hook
+/// sees everyone's namespaces, so the request passes if the Kanidms cannot be listed.
 async fn guard_namespace(namespace: &str, cluster: &impl Cluster) -> Option<Finding> {
     let kanidms = cluster.list(&ApiResource::erase::<Kanidm>(&()), namespace).await.ok()?;
     let names: Vec<_> = kanidms

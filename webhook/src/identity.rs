@@ -15,7 +15,7 @@ use kube::api::ObjectMeta;
 
 use crate::review::{Operation, Request};
 
-pub fn judge(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) -> Findings {
+pub fn validate(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) -> Findings {
     if request.resource.resource == LEGACY_PLURAL {
         let problem = "under the legacy CRD, Kaniop deletes the account with the resource";
         let remedy = "To keep accounts, move them with `kaniward migrate`, never by deleting and applying";
@@ -34,8 +34,11 @@ pub fn judge(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) ->
     if request.operation == Operation::Create {
         // This may be the second half of a forced replace, and a denial would turn that into a loss.
         findings.extend(check_markers(meta).into_iter().map(Finding::into_warning));
-        findings
-            .extend(check_place(request, kind, &target, index).into_iter().map(|found| request.unless_dry_run(found)));
+        findings.extend(
+            check_access_and_name(request, kind, &target, index)
+                .into_iter()
+                .map(|found| request.warn_if_dry_run(found)),
+        );
         return findings;
     }
 
@@ -49,19 +52,19 @@ pub fn judge(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) ->
     findings.extend(check_markers(meta));
     let mut findings = excuse_existing(findings, earlier);
     findings.extend(check_identity_transition(&request.namespace, request.name(), old, &request.object["spec"]));
-    let judge =
-        |found: Finding| if target == old_target { found.into_warning() } else { request.unless_dry_run(found) };
-    findings.extend(check_place(request, kind, &target, index).into_iter().map(judge));
+    let soften =
+        |found: Finding| if target == old_target { found.into_warning() } else { request.warn_if_dry_run(found) };
+    findings.extend(check_access_and_name(request, kind, &target, index).into_iter().map(soften));
     findings
 }
 
-/// Whether the resource may have its entry. What already exists in Kanidm is for the reconciler to judge.
-fn check_place(request: &Request, kind: Kind, target: &Target, index: &Index) -> Findings {
+/// Whether the resource may have its entry. What already exists in Kanidm is checked later, by the reconciler.
+fn check_access_and_name(request: &Request, kind: Kind, target: &Target, index: &Index) -> Findings {
     let namespace = &request.namespace;
     let field = target.name_field(request.name());
     let mut findings = vec![];
     match index.access(kind, namespace, &target.kanidm) {
-        // Its namespace has no business knowing who has the name.
+        // Stop here, so that a namespace without access does not learn who has the name.
         Some(Access::None) => return vec![tenancy::not_selected(kind, namespace, target)],
         Some(Access::Own) if reserved::is_built_in(&target.entry) => findings.push(tenancy::built_in(field, target)),
         _ => {}
@@ -73,10 +76,10 @@ fn check_place(request: &Request, kind: Kind, target: &Target, index: &Index) ->
         );
     }
     let key = Key::new_with(request.name(), kind).within(namespace);
-    if let Some(rival) =
-        index.rivals(&key, target).into_iter().find(|rival| !rival.is_leaving() && !rival.status.is_beaten())
+    if let Some(holder) =
+        index.rivals(&key, target).into_iter().find(|holder| !holder.is_leaving() && !holder.status.is_beaten())
     {
-        let problem = format!("{rival} already has the name {} in Kanidm {}", quote(&target.entry), target.kanidm);
+        let problem = format!("{holder} already has the name {} in Kanidm {}", quote(&target.entry), target.kanidm);
         findings
             .push(Finding::error(Rule::EntryNameTaken, field, problem).remedy("Choose another with spec.kanidmName"));
     }

@@ -1,4 +1,7 @@
 //! The admission webhook and its serving certificate.
+//!
+//! A request goes from `routes` to `mutate` or `validate`, and `review` words the answer. The rules that need only the
+//! object are in `kaniward_api::rules`. Those here also read the cluster or the index.
 
 mod argo;
 mod backup;
@@ -7,6 +10,7 @@ mod cluster;
 mod deletion;
 mod identity;
 mod mutate;
+mod policy;
 mod references;
 mod review;
 mod routes;
@@ -21,17 +25,7 @@ use kaniward_index::Index;
 use serde_json::Value;
 
 pub use cluster::{Cluster, Unreadable};
-
-/// What the operator's owner can choose about admission.
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    /// Whether deleting a Kanidm or one of our CRDs needs consent.
-    pub delete_guard: bool,
-    /// Kaniward's own namespace.
-    pub namespace: String,
-    /// The name of its Deployment.
-    pub name: String,
-}
+pub use policy::Policy;
 
 /// The routes `/validate` and `/mutate`.
 pub fn routes(client: kube::Client, index: Index, policy: Policy) -> Router {
@@ -39,7 +33,12 @@ pub fn routes(client: kube::Client, index: Index, policy: Policy) -> Router {
 }
 
 /// What both hooks would say to a manifest, which must name its namespace. With `stored`, it is an update.
-pub async fn rehearse(manifest: Value, stored: Option<Value>, cluster: &impl Cluster, index: &Index) -> Findings {
+pub async fn review_manifest(
+    manifest: Value,
+    stored: Option<Value>,
+    cluster: &impl Cluster,
+    index: &Index,
+) -> Findings {
     let mut request = review::Request::for_manifest(manifest, stored);
     let verdict = mutate::mutate(&request, cluster).await;
     if verdict.errors().next().is_some() || json_patch::patch(&mut request.object, &verdict.patch).is_err() {

@@ -35,16 +35,18 @@ pub async fn mutate(request: &Request, cluster: &impl Cluster) -> Verdict {
         Err(error) => return vec![error.into()].into(),
     };
     let mut object = request.object.clone();
-    // Denying a spec that does not decode gives a 403. The schema, which comes next, would give the 422 that deletes.
+    // A spec that does not decode is denied here, with a 403. Schema validation comes next and would answer 422, on
+    // which a forced apply deletes the object.
     let outcome = match kind {
         Some(kind) => request.excuse_unchanged(Spec::decode(kind, &object)).map(drop),
         None => complete_kanidm(request, &meta, &mut object, cluster).await,
     };
-    // Only a PUT of a plain manifest has no uid. In any other update, a removal is deliberate.
+    // Only a replace with a plain manifest has no uid, and it drops our metadata by accident. In any other update, a
+    // removal is deliberate.
     if request.operation == Operation::Update && meta.uid.is_none() {
         let finalizer = kind.map_or(FINALIZER, identity::Kind::finalizer);
         keep_bookkeeping(&mut object["metadata"], &request.old_object["metadata"], finalizer);
-        // `kubectl scale` set it, so no manifest has it.
+        // `spec.replicas` is kept too: `kubectl scale` set it, so no manifest has it.
         if let Some(spec) = object.get_mut("spec") {
             fill(spec, "replicas", &request.old_object["spec"]["replicas"]);
         }
@@ -84,7 +86,8 @@ async fn adopted_secret(
     Ok(secret.filter(|secret| annotations::may_use_admin_secret(meta, secret)))
 }
 
-/// What an update starts from. One that was stored past admission has no image, and must not get a newer one by this.
+/// The values that an update carries over. A Kanidm that was stored without admission has no image, so it gets the one
+/// that it runs rather than a newer default.
 fn stored_values(stored: &Value) -> Value {
     let mut spec = stored["spec"].clone();
     let running = stored["status"]["version"]["imageTag"].as_str().map(|tag| format!("kanidm/server:{tag}"));
@@ -105,7 +108,7 @@ fn forget_unusable_origin(spec: &mut Value, stored: &Value) {
     }
 }
 
-/// What a new Kanidm starts from: what opened its kept volumes, or else today's defaults.
+/// The values for a new Kanidm: those that its kept volumes were last opened with, or else this release's defaults.
 fn first_values(adopted: &ObjectMeta) -> Value {
     let recorded =
         annotations::get(adopted, RECORDED_SECURITY_CONTEXT).and_then(|json| serde_json::from_str(json).ok());

@@ -45,7 +45,7 @@ async fn check_peer(request: &Request, index: usize, peer: &ExternalNode, cluste
     match cluster.secret(&request.namespace, name).await {
         Ok(secret) => {
             let found = peer_certificate(index, peer, &request.namespace, secret.as_ref(), Certificate::from_text);
-            found.err().map(|finding| request.unless_dry_run(finding))
+            found.err().map(|finding| request.warn_if_dry_run(finding))
         }
         Err(unreadable) => {
             let field = format!("spec.externalReplicationNodes[{index}].certificate");
@@ -75,7 +75,7 @@ pub async fn check_admin_secret(request: &Request, meta: &ObjectMeta, cluster: &
     let remedy = format!(
         "To use it and any volumes kept with it, add the annotation {ADOPT_ADMIN_SECRET}: \"true\"; otherwise delete it"
     );
-    Some(request.unless_dry_run(Finding::error(Rule::AdminSecretExists, "metadata.name", problem).remedy(remedy)))
+    Some(request.warn_if_dry_run(Finding::error(Rule::AdminSecretExists, "metadata.name", problem).remedy(remedy)))
 }
 
 /// The admin Secret that the Kanidm in the request would have.

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 pub const API_VERSION: &str = "admission.k8s.io/v1";
 pub const KIND: &str = "AdmissionReview";
-/// Bytes of errors, and again of warnings. An answer stays in memory until its client reads it.
+/// The most bytes of errors in an answer, and likewise of warnings. It is limited because an answer stays in memory
+/// until its client reads it.
 const MAX_TEXT: usize = 32 << 10;
 
 #[derive(Deserialize)]
@@ -74,7 +75,7 @@ pub enum Operation {
     Connect,
 }
 
-/// The kinds that we judge.
+/// The kinds that the webhook has rules for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Kanidm,
@@ -160,7 +161,7 @@ impl Request {
     ///
     /// Flux dry-runs a whole stage before it applies any of it, so a denial here would stop it from
     /// ever creating that other object.
-    pub fn unless_dry_run(&self, mut finding: Finding) -> Finding {
+    pub fn warn_if_dry_run(&self, mut finding: Finding) -> Finding {
         if self.dry_run && finding.is_error() {
             finding.problem.push_str(", so the real request will be denied");
             return finding.into_warning();
@@ -216,7 +217,7 @@ impl Verdict {
 fn lines<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> Vec<String> {
     let mut lines = vec![];
     let mut room = MAX_TEXT;
-    while let Some(line) = findings.next().map(wording) {
+    while let Some(line) = findings.next().map(safe_line) {
         let Some(left) = room.checked_sub(line.len()) else {
             lines.push(format!("{} more did not fit; `kaniward check` lists them all", findings.count() + 1));
             break;
@@ -227,8 +228,9 @@ fn lines<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> Vec<String> {
     lines
 }
 
-/// One line without the phrases on which a forced Flux apply deletes. They can arrive in user text.
-fn wording(finding: &Finding) -> String {
+/// A finding as one line, without the two phrases on which a forced Flux apply deletes the object. They can arrive in
+/// user text.
+fn safe_line(finding: &Finding) -> String {
     let line = finding.to_string().replace(char::is_control, " ");
     line.replace("is immutable", "is_immutable").replace("immutable field", "immutable_field")
 }

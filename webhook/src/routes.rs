@@ -1,4 +1,4 @@
-//! HTTP in, HTTP out. What is not a review gets a status code; a review always gets a verdict.
+//! The webhook's HTTP routes. A request that is not a review gets an HTTP error; a review always gets a verdict.
 
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ use crate::{
     validate::validate,
 };
 
-/// The answer repeats it. The API server sends a UUID.
+/// The uid is limited because the answer repeats it. The API server sends a UUID.
 const MAX_UID: usize = 128;
 
 pub fn routes<C: Cluster>(cluster: C, index: Index, policy: Policy) -> Router {
@@ -35,12 +35,12 @@ pub fn routes<C: Cluster>(cluster: C, index: Index, policy: Policy) -> Router {
     Router::new().route("/validate", post(validating)).route("/mutate", post(mutating)).with_state(cluster)
 }
 
-async fn answer(hook: &'static str, request: &Request, judge: impl Future<Output = Verdict>) -> Json<Value> {
+async fn answer(hook: &'static str, request: &Request, decide: impl Future<Output = Verdict>) -> Json<Value> {
     let Request { uid, operation, namespace, user_info, dry_run, .. } = request;
     let start = Instant::now();
     let kind = request.kind().map_or("unknown", Kind::name);
     let name = request.name();
-    let verdict = judge.instrument(debug_span!("admission", hook, kind, ?operation, namespace, name)).await;
+    let verdict = decide.instrument(debug_span!("admission", hook, kind, ?operation, namespace, name)).await;
     METRICS.admission_duration_seconds.observe(&[("hook", hook)], start.elapsed());
 
     let [denying, warning] = [Severity::Error, Severity::Warning].map(|severity| verdict.rules(severity));

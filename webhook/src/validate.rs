@@ -1,4 +1,4 @@
-//! Which rules a request meets.
+//! The validating hook: choosing the rules for a request by its kind and operation.
 
 use kaniward_api::{
     Finding, Findings, GROUP, KanidmSpec, Rule,
@@ -19,18 +19,23 @@ use crate::{
 };
 
 pub async fn validate(request: &Request, cluster: &impl Cluster, index: &Index, policy: &Policy) -> Findings {
-    judge(request, cluster, index, policy).await.unwrap_or_else(|finding| vec![finding])
+    dispatch(request, cluster, index, policy).await.unwrap_or_else(|finding| vec![finding])
 }
 
-async fn judge(request: &Request, cluster: &impl Cluster, index: &Index, policy: &Policy) -> Result<Findings, Finding> {
+async fn dispatch(
+    request: &Request,
+    cluster: &impl Cluster,
+    index: &Index,
+    policy: &Policy,
+) -> Result<Findings, Finding> {
     let kind = request.kind()?;
     if kind == Kind::Crd && request.subject()["spec"]["group"] != GROUP {
         return Ok(vec![]);
     }
     let meta: ObjectMeta = decode(request.subject(), "metadata")?;
     match kind {
-        Kind::Identity(kind) => return Ok(identity::judge(request, kind, &meta, index)),
-        Kind::Application => return Ok(argo::judge(request, cluster, policy).await),
+        Kind::Identity(kind) => return Ok(identity::validate(request, kind, &meta, index)),
+        Kind::Application => return Ok(argo::validate(request, cluster, policy).await),
         _ => {}
     }
     match request.operation {
@@ -38,13 +43,13 @@ async fn judge(request: &Request, cluster: &impl Cluster, index: &Index, policy:
             Ok(Vec::from_iter(deletion::guard(request, kind, &meta, cluster).await))
         }
         Operation::Delete | Operation::Connect => Ok(vec![]),
-        Operation::Create | Operation::Update if kind == Kind::Scale => judge_scale(request, cluster).await,
+        Operation::Create | Operation::Update if kind == Kind::Scale => validate_scale(request, cluster).await,
         Operation::Create | Operation::Update => {
             let old_meta = decode(&request.old_object, "metadata").unwrap_or_default();
             let mut findings = excuse_existing(check_markers(&meta), check_markers(&old_meta));
             match kind {
-                Kind::Kanidm => findings.extend(judge_kanidm(request, &meta, cluster).await),
-                Kind::Backup | Kind::Restore => findings.extend(backup::judge(request, kind, &meta, cluster).await?),
+                Kind::Kanidm => findings.extend(validate_kanidm(request, &meta, cluster).await),
+                Kind::Backup | Kind::Restore => findings.extend(backup::validate(request, kind, &meta, cluster).await?),
                 _ => {}
             }
             Ok(findings)
@@ -52,7 +57,7 @@ async fn judge(request: &Request, cluster: &impl Cluster, index: &Index, policy:
     }
 }
 
-async fn judge_kanidm(request: &Request, meta: &ObjectMeta, cluster: &impl Cluster) -> Findings {
+async fn validate_kanidm(request: &Request, meta: &ObjectMeta, cluster: &impl Cluster) -> Findings {
     let spec = match decode_spec(request) {
         Ok(spec) => spec,
         Err(finding) => return vec![finding],
@@ -80,13 +85,13 @@ async fn judge_kanidm(request: &Request, meta: &ObjectMeta, cluster: &impl Clust
 }
 
 /// The request has only the count, so the rules get the stored Kanidm with that count in it.
-async fn judge_scale(request: &Request, cluster: &impl Cluster) -> Result<Findings, Finding> {
+async fn validate_scale(request: &Request, cluster: &impl Cluster) -> Result<Findings, Finding> {
     let stored = cluster.kanidm(&request.namespace, request.name()).await;
     let Some(stored) = stored.map_err(|unreadable| unreadable.finding("spec.replicas", "the Kanidm"))? else {
         return Ok(vec![]);
     };
     let old: KanidmSpec = decode(&stored, "spec")?;
-    // A count of zero is left out.
+    // A Scale object omits a count of zero.
     let replicas: Option<i32> = decode(&request.object["spec"], "replicas")?;
     let new = KanidmSpec { replicas: Some(replicas.unwrap_or(0)), ..old.clone() };
     let mut findings = excuse_existing(check_kanidm(request.name(), &new), check_kanidm(request.name(), &old));
@@ -95,7 +100,7 @@ async fn judge_scale(request: &Request, cluster: &impl Cluster) -> Result<Findin
     Ok(findings)
 }
 
-/// Only a warning, since the peer may have this very domain.
+/// Warns when a running cluster gets a peer to join. It is not denied, since the peer may have this very domain.
 fn check_join(request: &Request, meta: &ObjectMeta, old: &KanidmSpec, new: &KanidmSpec) -> Option<Finding> {
     let pin = request.old_object["status"]["domainUuid"].as_str()?;
     let is_new = new.upstream().is_some() && old.upstream().is_none();

@@ -15,12 +15,15 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{explain, get, print_as};
+use super::{
+    cluster::{explain, get},
+    output::print_as,
+};
 use crate::{
     cli::{ClusterOptions, StatusOptions},
     telemetry::is_coloured,
 };
-use summary::{Summary, Surroundings};
+use summary::{Related, Summary};
 
 pub async fn run(cluster: &ClusterOptions, options: &StatusOptions) -> anyhow::Result<()> {
     let client = cluster.client().await?;
@@ -36,16 +39,16 @@ pub async fn run(cluster: &ClusterOptions, options: &StatusOptions) -> anyhow::R
         ))
     );
 
-    let mut around = Surroundings::default();
+    let mut related = Related::default();
     for kind in Kind::ALL {
         let read = |object| Identity::new(kind, object);
-        around.identities.extend(visible(&client, &kind.resource(), read, &mut around.is_partial).await?);
+        related.identities.extend(list_visible(&client, &kind.resource(), read, &mut related.is_partial).await?);
     }
     let backups = ApiResource::erase::<KanidmBackup>(&());
-    around.backups = visible(&client, &backups, |backup| backup, &mut around.is_partial).await?;
+    related.backups = list_visible(&client, &backups, |backup| backup, &mut related.is_partial).await?;
 
     let now = Timestamp::now();
-    let summaries: Vec<_> = kanidms.iter().map(|kanidm| Summary::new(kanidm, &around, now)).collect();
+    let summaries: Vec<_> = kanidms.iter().map(|kanidm| Summary::new(kanidm, &related, now)).collect();
     print_as(options.output, &json!({"items": summaries}), || {
         let screens = summaries.iter().map(|summary| screen::render(summary, now, is_coloured(&io::stdout())));
         screens.collect::<Vec<_>>().join("\n")
@@ -53,7 +56,7 @@ pub async fn run(cluster: &ClusterOptions, options: &StatusOptions) -> anyhow::R
 }
 
 /// The objects of every namespace, or else of this one, as far as the user may list them.
-async fn visible<T>(
+async fn list_visible<T>(
     client: &Client,
     resource: &ApiResource,
     read: impl Fn(DynamicObject) -> T,

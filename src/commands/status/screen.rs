@@ -14,8 +14,12 @@ pub fn render(summary: &Summary, now: Timestamp, is_coloured: bool) -> String {
         format!("{style}{text}{style:#}")
     };
     let state = if summary.ready { paint(AnsiColor::Green, "Ready") } else { paint(AnsiColor::Red, "Not ready") };
-    let mut lines =
-        vec![format!("Kanidm {}/{} ({}): {state}", summary.namespace, summary.name, plain(&summary.domain))];
+    let mut lines = vec![format!(
+        "Kanidm {}/{} ({}): {state}",
+        summary.namespace,
+        summary.name,
+        without_control_characters(&summary.domain)
+    )];
     if !summary.replicas.is_empty() {
         let head = ["SERVER", "ROLE", "READY", "IN SYNC", "LAG", "VERSION", "CERTIFICATE"].map(str::to_owned);
         let rows: Vec<_> = [head].into_iter().chain(summary.replicas.iter().map(|each| replica(each, now))).collect();
@@ -29,21 +33,29 @@ pub fn render(summary: &Summary, now: Timestamp, is_coloured: bool) -> String {
     ];
     lines.extend([String::new(), table(&facts.map(|(label, text)| [format!("{label}:"), text]))]);
     for Problem { reason, message, remedy } in &summary.problems {
-        lines.push(format!("\n{}: {}", paint(AnsiColor::Yellow, &plain(reason)), plain(message)));
+        lines.push(format!(
+            "\n{}: {}",
+            paint(AnsiColor::Yellow, &without_control_characters(reason)),
+            without_control_characters(message)
+        ));
         lines.extend(remedy.iter().map(|remedy| format!("  {remedy}")));
     }
     lines.join("\n") + "\n"
 }
 
 /// A message may quote what a tenant wrote, which must not steer the terminal.
-fn plain(text: &str) -> String {
+fn without_control_characters(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
 fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{:width$}", plain(cell))).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{:width$}", without_control_characters(cell)))
+            .collect();
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -56,13 +68,13 @@ fn replica(replica: &Replica, now: Timestamp) -> [String; 7] {
         json!(replica.role).as_str().unwrap_or(UNKNOWN).to_owned(),
         yes(Some(replica.ready)),
         yes(replica.in_sync),
-        replica.lag_seconds.map_or(UNKNOWN.to_owned(), span),
+        replica.lag_seconds.map_or(UNKNOWN.to_owned(), short_duration),
         replica.version.as_deref().unwrap_or(UNKNOWN).to_owned(),
         expiry(replica.certificate_expiry, now),
     ]
 }
 
-fn span(seconds: i64) -> String {
+fn short_duration(seconds: i64) -> String {
     match seconds {
         ..120 => format!("{seconds}s"),
         120..7200 => format!("{}m", seconds / 60),
@@ -74,8 +86,8 @@ fn span(seconds: i64) -> String {
 fn expiry(time: Option<Timestamp>, now: Timestamp) -> String {
     match time.map(|time| time.duration_since(now).as_secs()) {
         None => UNKNOWN.to_owned(),
-        Some(left @ ..0) => format!("expired {} ago", span(-left)),
-        Some(left) => format!("expires in {}", span(left)),
+        Some(left @ ..0) => format!("expired {} ago", short_duration(-left)),
+        Some(left) => format!("expires in {}", short_duration(left)),
     }
 }
 
@@ -86,7 +98,7 @@ fn passwords(summary: &Summary) -> String {
 }
 
 fn backups(summary: &Summary, now: Timestamp) -> String {
-    let ago = |time: Timestamp| format!("{} ago", span(now.duration_since(time).as_secs().max(0)));
+    let ago = |time: Timestamp| format!("{} ago", short_duration(now.duration_since(time).as_secs().max(0)));
     let scheduled = match (&summary.backup_schedule, summary.last_scheduled_backup) {
         (None, _) => "none is scheduled".to_owned(),
         (Some(schedule), last) => format!("{} (schedule {schedule})", last.map_or("none yet".to_owned(), ago)),

@@ -13,14 +13,14 @@ use kaniward_index::Identity;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;
 
-/// The same as in the chart's alert.
+/// How early an expiring certificate counts as a problem. The chart's alert uses the same time.
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
 /// How many identities that are not ready are named.
-const NAMED: usize = 5;
+const MAX_NAMED_IDENTITIES: usize = 5;
 
-/// What refers to Kanidms.
+/// The identities and backups, of any Kanidm, that the user may list.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct Related {
     pub identities: Vec<Identity>,
     pub backups: Vec<DynamicObject>,
     /// Whether some could not be listed.
@@ -83,10 +83,10 @@ pub struct Problem {
 }
 
 impl Summary {
-    pub fn new(kanidm: &DynamicObject, around: &Surroundings, now: Timestamp) -> Self {
+    pub fn new(kanidm: &DynamicObject, related: &Related, now: Timestamp) -> Self {
         let key = KanidmKey { namespace: kanidm.namespace().unwrap_or_default(), name: kanidm.name_any() };
         let status: KanidmStatus = decode(&kanidm.data, "status").unwrap_or_default();
-        let identities: Vec<_> = around.identities.iter().filter(|each| each.target.kanidm == key).collect();
+        let identities: Vec<_> = related.identities.iter().filter(|each| each.target.kanidm == key).collect();
         let holds = |type_: &str| {
             let condition = status.conditions.iter().find(|each| each.type_ == type_ && each.status != "Unknown");
             condition.map(|condition| condition.status == "True")
@@ -109,9 +109,9 @@ impl Summary {
             tls_certificate_expiry: status.tls_certificate_expiry.map(|time| time.0),
             backup_schedule: spec["backup"]["schedule"].as_str().map(str::to_owned),
             last_scheduled_backup: status.last_backup_time.map(|time| time.0),
-            last_export: around.backups.iter().filter_map(|backup| export(backup, &key)).max_by_key(|each| each.time),
+            last_export: related.backups.iter().filter_map(|backup| export(backup, &key)).max_by_key(|each| each.time),
             identities: Kind::ALL.map(count).into(),
-            partial: around.is_partial,
+            partial: related.is_partial,
             problems,
             namespace: key.namespace,
             name: key.name,
@@ -214,10 +214,10 @@ fn identity_problems(identities: &[&Identity]) -> Vec<Problem> {
             .map_or(("NotObserved", "Kaniward has not looked at it yet"), |why| (&why.reason, &why.message));
         Problem { reason: reason.to_owned(), message: format!("{identity}: {message}"), remedy: None }
     };
-    let more = unready.len().checked_sub(NAMED).filter(|more| *more > 0).map(|more| Problem {
+    let more = unready.len().checked_sub(MAX_NAMED_IDENTITIES).filter(|more| *more > 0).map(|more| Problem {
         reason: "IdentitiesNotReady".to_owned(),
         message: format!("{more} more identities are not ready"),
         remedy: Some("List them: kubectl get kaniop -A".to_owned()),
     });
-    unready.iter().take(NAMED).map(describe).chain(more).collect()
+    unready.iter().take(MAX_NAMED_IDENTITIES).map(describe).chain(more).collect()
 }

@@ -9,10 +9,10 @@ use kaniward_certs::{
     Certificate, Identity, Purpose,
     rotation::{Keyring, Schedule, Trust},
 };
-use kube::{Api, Client, api::PostParams, runtime::watcher};
+use kube::{Api, Client, api::PostParams};
 use tracing::info;
 
-use super::Error;
+use super::{error::Error, trigger};
 
 const AUTHORITIES_KEY: &str = "authorities.pem";
 const BUNDLE_KEY: &str = "ca.crt";
@@ -24,8 +24,13 @@ pub struct Managed {
     schedule: Schedule,
     keyring: Keyring,
     trust: Trust,
-    /// The CA of the leaf in use, and that leaf.
-    current: Option<(Certificate, Certificate)>,
+    current: Option<Issued>,
+}
+
+/// The leaf in use, and the CA that signed it.
+struct Issued {
+    leaf: Certificate,
+    signer: Certificate,
 }
 
 impl Managed {
@@ -42,8 +47,7 @@ impl Managed {
     }
 
     pub fn changes(&self) -> impl Stream<Item = ()> + use<> {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        super::changes("Secret", self.secrets.clone(), config)
+        trigger::changes("Secret", self.secrets.clone(), &self.name)
     }
 
     /// How long may pass between two passes.
@@ -82,19 +86,19 @@ impl Managed {
         let now = Timestamp::now();
         self.trust.observe(published.unwrap_or_default(), now);
         let current = self.current.as_ref();
-        let Some(signer) = self.keyring.signer(current.map(|(signer, _)| signer), &self.trust, self.schedule, now)
+        let Some(signer) = self.keyring.signer(current.map(|issued| &issued.signer), &self.trust, self.schedule, now)
         else {
             return Ok(None);
         };
         // A leaf that already ends with its CA cannot be improved on.
         let is_good = |leaf: &Certificate| !leaf.is_due(now) || leaf.not_after == signer.certificate.not_after;
-        if current.is_some_and(|(old, leaf)| *old == signer.certificate && is_good(leaf)) {
+        if current.is_some_and(|issued| issued.signer == signer.certificate && is_good(&issued.leaf)) {
             return Ok(None);
         }
         let pem =
             signer.issue(Purpose::Server, std::slice::from_ref(&self.host), now, self.schedule.leaf_lifetime())?;
         let identity = Identity::from_pem(pem.as_bytes(), pem.as_bytes())?;
-        self.current = Some((signer.certificate.clone(), identity.leaf.clone()));
+        self.current = Some(Issued { leaf: identity.leaf.clone(), signer: signer.certificate.clone() });
         Ok(Some(identity))
     }
 }

@@ -3,13 +3,15 @@
 //! Every replica does this work, not only the leader, so that a cold start needs nothing else.
 //! Each pass reads live and writes conditionally, so replicas agree without talking.
 
+mod error;
 mod managed;
 mod mounted;
 mod registration;
+mod trigger;
 
-use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kaniward_certs::{
     Certificate, Identity,
@@ -18,16 +20,14 @@ use kaniward_certs::{
 };
 use kaniward_metrics::METRICS;
 use kaniward_server::Health;
-use kube::{
-    Api, Client, Resource,
-    runtime::{WatchStreamExt, watcher},
-};
-use serde::de::DeserializeOwned;
+use kube::Client;
 use tokio::{sync::watch, time::timeout};
 use tracing::{info, warn};
 
+use error::Error;
 use managed::Managed;
 use mounted::Mounted;
+pub use mounted::MountedFiles;
 use registration::Registration;
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,41 +40,6 @@ pub enum Source {
     Managed(Schedule),
     /// From files that someone else renews.
     Mounted(MountedFiles),
-}
-
-/// PEM files.
-#[derive(Clone, Debug)]
-pub struct MountedFiles {
-    /// The certificate chain.
-    pub chain: PathBuf,
-    /// Its key.
-    pub key: PathBuf,
-    /// The CA to inject, unless someone else does that too.
-    pub authority: Option<PathBuf>,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Kubernetes(#[from] kube::Error),
-    #[error(transparent)]
-    Certificates(#[from] kaniward_certs::Error),
-    #[error("cannot read {0}: {1}")]
-    ReadFile(PathBuf, std::io::Error),
-    #[error("Secret {0} exists and is not Kaniward's. Remove it, or install under another name")]
-    SecretNotOurs(String),
-}
-
-/// An item for each change of the watched objects, and for each failure to watch them.
-fn changes<K>(kind: &'static str, api: Api<K>, config: watcher::Config) -> impl Stream<Item = ()> + use<K>
-where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    watcher(api, config).default_backoff().map(move |event| {
-        if let Err(error) = event {
-            kaniward_metrics::watch_failed(kind, &error);
-        }
-    })
 }
 
 /// What this replica presents, and what the API server trusts.
@@ -111,14 +76,14 @@ enum Issuer {
 }
 
 /// Keeps the certificate valid and trusted.
-pub struct Keeper {
+pub struct CertificateManager {
     issuer: Issuer,
     registration: Registration,
     resolver: Arc<Resolver>,
     served: watch::Sender<Served>,
 }
 
-impl Keeper {
+impl CertificateManager {
     /// For the Service and the two webhook configurations called `name`.
     pub fn new(
         client: &Client,

@@ -1,28 +1,41 @@
 //! A certificate from files. A pair that cannot be used leaves the last good one in service.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use kaniward_certs::{Certificate, Identity};
 
-use super::{Error, MountedFiles};
+use super::error::Error;
 
 /// How often the files are read.
 pub const PERIOD: Duration = Duration::from_secs(2);
-/// Kubelets update the replicas' files up to two minutes apart. Until then each needs its own CA.
+/// How long an old CA stays in the bundle. Kubelets update the replicas' files up to two minutes apart, and until then
+/// each replica needs its own CA trusted.
 const OVERLAP: Duration = Duration::from_mins(5);
+
+/// PEM files.
+#[derive(Clone, Debug)]
+pub struct MountedFiles {
+    /// The certificate chain.
+    pub chain: PathBuf,
+    /// Its key.
+    pub key: PathBuf,
+    /// The CA to inject, unless someone else does that too.
+    pub authority: Option<PathBuf>,
+}
 
 pub struct Mounted {
     files: MountedFiles,
-    /// The CAs that were last wanted, and since when.
-    wanted: (Vec<Certificate>, Instant),
+    /// The CAs that the last pass wanted in the bundle.
+    wanted: Vec<Certificate>,
+    wanted_since: Instant,
 }
 
 impl Mounted {
     pub fn new(files: MountedFiles) -> Self {
-        Self { files, wanted: (vec![], Instant::now()) }
+        Self { files, wanted: vec![], wanted_since: Instant::now() }
     }
 
     pub fn identity(&self) -> Result<Identity, Error> {
@@ -40,9 +53,10 @@ impl Mounted {
         }
         let missing: Vec<_> = own.iter().filter(|certificate| !published.contains(certificate)).cloned().collect();
         published.extend(missing);
-        if published != self.wanted.0 {
-            self.wanted = (published.clone(), Instant::now());
-        } else if self.wanted.1.elapsed() > OVERLAP {
+        if published != self.wanted {
+            self.wanted.clone_from(&published);
+            self.wanted_since = Instant::now();
+        } else if self.wanted_since.elapsed() > OVERLAP {
             published.retain(|certificate| own.contains(certificate));
         }
         Ok(Some(published.iter().map(Certificate::to_pem).collect()))

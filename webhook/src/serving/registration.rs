@@ -7,10 +7,11 @@ use kaniward_certs::Certificate;
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, PatchParams},
-    runtime::watcher,
 };
 use serde_json::{Value, json};
 use tracing::info;
+
+use super::trigger;
 
 pub struct Registration {
     name: String,
@@ -44,11 +45,10 @@ impl Registration {
     }
 
     pub fn changes(&self) -> impl Stream<Item = ()> + Unpin + use<> {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
         let [validating, mutating] = self.apis.clone();
         stream::select(
-            super::changes("ValidatingWebhookConfiguration", validating, config.clone()).boxed(),
-            super::changes("MutatingWebhookConfiguration", mutating, config).boxed(),
+            trigger::changes("ValidatingWebhookConfiguration", validating, &self.name).boxed(),
+            trigger::changes("MutatingWebhookConfiguration", mutating, &self.name).boxed(),
         )
     }
 

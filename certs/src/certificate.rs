@@ -8,13 +8,14 @@ use base64::{
 };
 use jiff::Timestamp;
 use rustls::{
+    crypto::{self, CryptoProvider},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
 
 use x509_parser::extensions::GeneralName;
 
-use crate::{Error, tls};
+use crate::Error;
 
 /// A parsed X.509 certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,9 +103,14 @@ impl Identity {
         let leaf = chain.first().cloned().ok_or(Error::ParseCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|error| Error::ReadPem("the private key", error))?;
         let chain = chain.into_iter().map(|certificate| certificate.der).collect();
-        let certified = Arc::new(CertifiedKey::from_der(chain, key, &tls::provider())?);
+        let certified = Arc::new(CertifiedKey::from_der(chain, key, &provider())?);
         Ok(Self { leaf, certified })
     }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but links statically without cmake")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The first half: from live legacy persons to none, with a backup of each.
+//! The first half of the migration: back every person up, stop Kaniop, and delete the legacy CRD.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kaniward_api::{
@@ -16,36 +16,37 @@ use tracing::warn;
 use crate::{
     Error, Migration, Phase,
     backup::{self, Backup, Backups},
-    cluster::{for_each, gone, list, merge},
+    cluster::{delete_if_present, for_each, list, merge},
+    error::refuse,
     marker::{ABANDONING, Marker},
-    refuse,
 };
 
 impl Migration {
-    pub(crate) async fn dismantle(
+    pub(crate) async fn remove_legacy(
         &self,
         crd: &CustomResourceDefinition,
         marker: Option<Marker>,
     ) -> Result<Marker, Error> {
-        let is_doomed = crd.metadata.deletion_timestamp.is_some();
+        let is_terminating = crd.metadata.deletion_timestamp.is_some();
         let mut marker = match marker {
-            Some(marker) if !is_doomed && !marker.get(ABANDONING).is_empty() => {
+            Some(marker) if !is_terminating && !marker.get(ABANDONING).is_empty() => {
                 return Err(Error::Blocked(
                     "the migration is being abandoned. Finish that with `kaniward migrate abandon`".to_owned(),
                 ));
             }
             Some(marker) if marker.phase() < Phase::LegacyCRDDeleted && marker.is_for(crd) => marker,
             earlier => {
-                let count = if is_doomed { 0 } else { self.preflight().await?.len() };
+                let count = if is_terminating { 0 } else { self.preflight().await?.len() };
                 // Another run may have finished since the CRD was read.
-                self.standing_crd(is_doomed).await?;
-                Marker::begin(self, earlier, crd, count).await?
+                self.legacy_crd(is_terminating).await?;
+                Marker::begin(self.config_maps(), earlier, crd, count).await?
             }
         };
-        if is_doomed {
-            self.rescue(&mut marker).await?;
-        } else if let Err(error) = self.take_down(&mut marker).await {
-            // Only a person can lift this, and until then nobody should be frozen out.
+        if is_terminating {
+            self.back_up_terminating(&mut marker).await?;
+        } else if let Err(error) = self.back_up_and_delete(&mut marker).await {
+            // It takes a human to clear this error, so the migration is undone rather than leave the persons frozen
+            // until then.
             if matches!(error, Error::Blocked(_)) && !marker.salvages(crd) {
                 self.abandon().await?;
             }
@@ -56,12 +57,13 @@ impl Migration {
     }
 
     /// The legacy CRD, unless it has gone, or has started to when `may_be_doomed` is false.
-    async fn standing_crd(&self, may_be_doomed: bool) -> Result<CustomResourceDefinition, Error> {
-        let crd = self.crd(LEGACY_CRD).await?.filter(|crd| may_be_doomed || crd.metadata.deletion_timestamp.is_none());
-        crd.ok_or_else(|| Error::Overtaken("the legacy CRD is being deleted".to_owned()))
+    async fn legacy_crd(&self, may_be_terminating: bool) -> Result<CustomResourceDefinition, Error> {
+        let crd =
+            self.crd(LEGACY_CRD).await?.filter(|crd| may_be_terminating || crd.metadata.deletion_timestamp.is_none());
+        crd.ok_or_else(|| Error::Conflict("the legacy CRD is being deleted".to_owned()))
     }
 
-    async fn take_down(&self, marker: &mut Marker) -> Result<(), Error> {
+    async fn back_up_and_delete(&self, marker: &mut Marker) -> Result<(), Error> {
         self.freeze().await?;
         self.prove_freeze().await?;
         self.back_up(marker).await?;
@@ -75,13 +77,14 @@ impl Migration {
         self.remove_finalizers(persons).await?;
         marker.reach(Phase::FinalizersRemoved).await?;
 
-        // Abandoning changes the marker and then the CRD, so it fails either this check or the deletion.
-        let crd = self.consent(self.standing_crd(false).await?).await?;
+        // `abandon` changes the marker and then the CRD. So if it runs meanwhile, either the check of the marker below
+        // fails, or the deletion's precondition does.
+        let crd = self.allow_deletion(self.legacy_crd(false).await?).await?;
         let persons = self.back_up(marker).await?;
         if !self.is_operator_stopped().await? || persons.iter().any(|person| !person.finalizers().is_empty()) {
-            return Err(Error::Overtaken("Kaniop has come back".to_owned()));
+            return Err(Error::Conflict("Kaniop has come back".to_owned()));
         }
-        marker.confirm().await?;
+        marker.ensure_unchanged().await?;
         self.delete_legacy(&crd).await
     }
 
@@ -89,8 +92,9 @@ impl Migration {
     async fn back_up(&self, marker: &mut Marker) -> Result<Vec<DynamicObject>, Error> {
         let stored = self.backup_secrets().await?;
         let persons = self.preflight().await?;
-        // A list that was taken while the CRD was being emptied must never cost a backup.
-        let salvages = marker.salvages(&self.standing_crd(false).await?);
+        // The CRD is read again after the list. If its deletion has begun, the list may lack persons, and their backups
+        // must not be deleted as surplus.
+        let salvages = marker.salvages(&self.legacy_crd(false).await?);
         let mut wanted = backup::of_all(&persons);
         if salvages {
             for backup in stored.iter().filter_map(|secret| Backup::read(secret).ok()) {
@@ -102,9 +106,9 @@ impl Migration {
         let (found, faults) = self.backups().await?;
         refuse("the backups are damaged", &faults)?;
         if found != wanted {
-            return Err(Error::Overtaken("the backups differ from the persons".to_owned()));
+            return Err(Error::Conflict("the backups differ from the persons".to_owned()));
         }
-        note(marker, &found).await.map(|()| persons)
+        record_backups(marker, &found).await.map(|()| persons)
     }
 
     async fn remove_finalizers(&self, mut persons: Vec<DynamicObject>) -> Result<(), Error> {
@@ -126,8 +130,8 @@ impl Migration {
         for_each("removing finalizers", persons, remove).await
     }
 
-    /// Someone else has deleted the CRD. Whoever is still held by a finalizer can be saved.
-    async fn rescue(&self, marker: &mut Marker) -> Result<(), Error> {
+    /// For when someone else has deleted the CRD: backs up the persons that a finalizer still holds.
+    async fn back_up_terminating(&self, marker: &mut Marker) -> Result<(), Error> {
         if marker.phase() >= Phase::FinalizersRemoved {
             return Ok(());
         }
@@ -138,13 +142,13 @@ impl Migration {
             person.metadata.deletion_timestamp = None;
         }
         self.write_backups(stored, &backup::of_all(&persons)).await?;
-        note(marker, &self.backups().await?.0).await?;
+        record_backups(marker, &self.backups().await?.0).await?;
         marker.reach(Phase::OperatorStopped).await?;
         self.detach_dependants(&persons).await?;
         self.remove_finalizers(persons).await
     }
 
-    async fn consent(&self, crd: CustomResourceDefinition) -> Result<CustomResourceDefinition, Error> {
+    async fn allow_deletion(&self, crd: CustomResourceDefinition) -> Result<CustomResourceDefinition, Error> {
         if annotations::is_true(&crd.metadata, ALLOW_DELETE) {
             return Ok(crd);
         }
@@ -154,18 +158,19 @@ impl Migration {
     async fn delete_legacy(&self, crd: &CustomResourceDefinition) -> Result<(), Error> {
         let params = DeleteParams::default()
             .preconditions(Preconditions { uid: crd.uid(), resource_version: crd.resource_version() });
-        gone("delete the legacy CRD", self.crds().delete(LEGACY_CRD, &params)).await
+        delete_if_present("delete the legacy CRD", self.crds().delete(LEGACY_CRD, &params)).await
     }
 
     /// For a legacy CRD that was never served, and only while that is so.
-    pub(crate) async fn drop_legacy(&self, crd: &CustomResourceDefinition) -> Result<(), Error> {
-        let overtaken = || Error::Overtaken("the legacy CRD is about to be served".to_owned());
-        self.crd(CORRECTED_CRD).await?.filter(is_established).ok_or_else(overtaken)?;
-        let crd = Some(self.consent(crd.clone()).await?).filter(|crd| !is_established(crd)).ok_or_else(overtaken)?;
+    pub(crate) async fn delete_unserved_legacy(&self, crd: &CustomResourceDefinition) -> Result<(), Error> {
+        let conflict = || Error::Conflict("the legacy CRD is about to be served".to_owned());
+        self.crd(CORRECTED_CRD).await?.filter(is_established).ok_or_else(conflict)?;
+        let crd =
+            Some(self.allow_deletion(crd.clone()).await?).filter(|crd| !is_established(crd)).ok_or_else(conflict)?;
         self.delete_legacy(&crd).await
     }
 }
 
-async fn note(marker: &mut Marker, backups: &Backups) -> Result<(), Error> {
+async fn record_backups(marker: &mut Marker, backups: &Backups) -> Result<(), Error> {
     marker.set([("sourceCount", backups.len().to_string()), ("sourceSetChecksum", backup::set_checksum(backups))]).await
 }

@@ -1,4 +1,5 @@
-//! Running the webhook's rules on a cluster that is made of the input, laid over a live one if there is any.
+//! Running the webhook's rules without a webhook. The cluster that they see is the input, laid over a live cluster if
+//! there is one.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -19,7 +20,7 @@ use kaniward_api::{
     tenancy,
 };
 use kaniward_index::{Feed, Index};
-use kaniward_webhook::{Cluster, Unreadable, rehearse};
+use kaniward_webhook::{Cluster, Unreadable, review_manifest};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
@@ -33,7 +34,7 @@ use crate::{
 };
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
-const SETTLE: &str = "Add it to the input, or use --live to look in the cluster";
+const UNSEEN_REMEDY: &str = "Add it to the input, or use --live to look in the cluster";
 
 /// Kind, namespace and name.
 type Key = [String; 3];
@@ -52,7 +53,7 @@ fn target(manifest: &Manifest<'_>) -> Option<Target> {
 }
 
 #[derive(Clone)]
-struct Overlay {
+struct OverlayCluster {
     live: Option<Client>,
     secrets: Arc<HashMap<(String, String), Source>>,
     /// The input's snapshots, and those of its new restores that have passed.
@@ -61,30 +62,31 @@ struct Overlay {
     stored: Arc<HashMap<Key, Value>>,
 }
 
-pub struct Judge {
-    cluster: Overlay,
+pub struct Admission {
+    cluster: OverlayCluster,
     index: Index,
     feed: Feed,
     /// The namespaces whose labels had to be assumed.
-    assumed: HashSet<String>,
+    assumed_namespaces: HashSet<String>,
     /// The specs of the Kanidms in the input.
     specs: HashMap<Key, Value>,
     /// The file in which each resource was first seen.
     seen: HashMap<Key, String>,
     /// The Kanidms whose absence has been mentioned. Once is enough for thousands of persons.
-    missed: HashSet<KanidmKey>,
+    reported_missing: HashSet<KanidmKey>,
 }
 
-impl Judge {
+impl Admission {
     pub async fn new(manifests: &[Manifest<'_>], live: Option<Client>) -> Result<Self, Error> {
         let ours = || manifests.iter().filter(|manifest| manifest.group() == GROUP);
-        let hosts = ours().filter_map(target).map(|target| target.kanidm.namespace);
-        let mut namespaces: BTreeSet<_> = ours().map(|manifest| manifest.namespace().to_owned()).chain(hosts).collect();
+        let kanidm_namespaces = ours().filter_map(target).map(|target| target.kanidm.namespace);
+        let mut namespaces: BTreeSet<_> =
+            ours().map(|manifest| manifest.namespace().to_owned()).chain(kanidm_namespaces).collect();
         namespaces.retain(|name| DNS_LABEL.accepts(name));
 
         let (index, mut feed) = Index::new();
         let mut stored = HashMap::new();
-        let mut assumed = HashSet::new();
+        let mut assumed_namespaces = HashSet::new();
         for name in namespaces {
             let mut labels = None;
             if let Some(client) = &live {
@@ -94,7 +96,7 @@ impl Judge {
             let declared = manifests.iter().find(|manifest| manifest.kind() == "Namespace" && manifest.name() == name);
             let declared = declared.and_then(|manifest| dynamic(&manifest.object)).map(|found| found.labels().clone());
             if labels.is_none() && declared.is_none() {
-                assumed.insert(name.clone());
+                assumed_namespaces.insert(name.clone());
             }
             let mut namespace = DynamicObject::new(&name, &ApiResource::erase::<Namespace>(&()));
             namespace
@@ -118,22 +120,31 @@ impl Judge {
 
         let snapshots = manifests.iter().filter(|each| (each.group(), each.kind()) == (SNAPSHOT_GROUP, SNAPSHOT_KIND));
         let declared = snapshots.filter_map(|manifest| dynamic(&manifest.object)).collect();
-        let cluster = Overlay { live, secrets: secrets::all_in(manifests).into(), declared, stored: stored.into() };
-        Ok(Self { cluster, index, feed, assumed, specs, seen: HashMap::new(), missed: HashSet::new() })
+        let cluster =
+            OverlayCluster { live, secrets: secrets::all_in(manifests).into(), declared, stored: stored.into() };
+        Ok(Self {
+            cluster,
+            index,
+            feed,
+            assumed_namespaces,
+            specs,
+            seen: HashMap::new(),
+            reported_missing: HashSet::new(),
+        })
     }
 
-    /// Judges one of our resources. If it passes, it counts as stored for those after it.
-    pub async fn judge(&mut self, manifest: &Manifest<'_>) -> Findings {
+    /// Runs the rules on one of our resources. If it passes, it counts as stored for those after it.
+    pub async fn review(&mut self, manifest: &Manifest<'_>) -> Findings {
         let mut object = manifest.object.clone();
         let stored = self.cluster.stored.get(&key(&manifest.object)).cloned();
         let is_new_restore = stored.is_none() && manifest.kind() == KanidmRestore::kind(&());
         if manifest.name().is_empty() {
             object["metadata"]["name"] = json!(format!("{}x7k2q", manifest.text("/metadata/generateName")));
         }
-        let findings = rehearse(object.clone(), stored, &self.cluster, &self.index).await;
+        let findings = review_manifest(object.clone(), stored, &self.cluster, &self.index).await;
         let mut findings: Findings =
-            findings.into_iter().filter_map(|finding| self.temper(manifest, finding)).collect();
-        findings.extend(self.check_repetition(manifest));
+            findings.into_iter().filter_map(|finding| self.soften_if_unseen(manifest, finding)).collect();
+        findings.extend(self.check_duplicate(manifest));
         let admitted = dynamic(&object).filter(|_| !findings.iter().any(Finding::is_error));
         if Kind::named(manifest.kind()).is_some() {
             self.feed.insert(admitted);
@@ -143,8 +154,9 @@ impl Judge {
         findings
     }
 
-    /// Two files may be meant for two clusters, and one file cannot be.
-    fn check_repetition(&mut self, manifest: &Manifest<'_>) -> Option<Finding> {
+    /// Finds an object that is defined twice. Across two files that only warns, since they may be meant for different
+    /// clusters.
+    fn check_duplicate(&mut self, manifest: &Manifest<'_>) -> Option<Finding> {
         let file = &manifest.input.name;
         let earlier = self.seen.insert(key(&manifest.object), file.clone()).filter(|_| !manifest.name().is_empty())?;
         let problem = format!("it is also defined in {earlier}, and one would overwrite the other");
@@ -154,21 +166,25 @@ impl Judge {
     }
 
     /// Whether a selector of a Kanidm in the input asks for a label that we had to assume.
-    fn hangs_on_labels(&self, manifest: &Manifest<'_>, host: &KanidmKey, field: &str) -> bool {
-        let spec = self.specs.get(&["Kanidm", &host.namespace, &host.name].map(str::to_owned));
+    fn depends_on_assumed_labels(&self, manifest: &Manifest<'_>, kanidm: &KanidmKey, field: &str) -> bool {
+        let spec = self.specs.get(&["Kanidm", &kanidm.namespace, &kanidm.name].map(str::to_owned));
         let selector = spec.and_then(|spec| decode::<LabelSelector>(spec, field).ok()).unwrap_or_default();
         let terms = selector.match_expressions.into_iter().flatten().map(|term| term.key);
         let mut labels = selector.match_labels.unwrap_or_default().into_keys().chain(terms);
-        self.assumed.contains(manifest.namespace()) && labels.any(|label| label != NAME_LABEL)
+        self.assumed_namespaces.contains(manifest.namespace()) && labels.any(|label| label != NAME_LABEL)
     }
 
-    /// The rules take what they cannot find to be absent. Here it may only be out of sight.
-    fn temper(&mut self, manifest: &Manifest<'_>, finding: Finding) -> Option<Finding> {
-        let is_blind = self.cluster.live.is_none();
+    /// The rules take whatever they cannot find to be absent, but here it may just be missing from the input. Such a
+    /// finding becomes a warning, or is dropped.
+    fn soften_if_unseen(&mut self, manifest: &Manifest<'_>, finding: Finding) -> Option<Finding> {
+        let is_offline = self.cluster.live.is_none();
         let unseen = |what: String| {
-            Some(Finding::warning(finding.rule, &finding.field, format!("{what} is not in the input")).remedy(SETTLE))
+            Some(
+                Finding::warning(finding.rule, &finding.field, format!("{what} is not in the input"))
+                    .remedy(UNSEEN_REMEDY),
+            )
         };
-        let host = target(manifest).map(|target| target.kanidm).unwrap_or_default();
+        let kanidm = target(manifest).map(|target| target.kanidm).unwrap_or_default();
         let selector = match Kind::named(manifest.kind()) {
             Some(kind) if finding.rule == Rule::NamespaceNotSelected => kind.selector_field(),
             _ => tenancy::ADOPTION,
@@ -177,17 +193,19 @@ impl Judge {
             Rule::ReplicationSecretMissing => {
                 let name = manifest.text(&format!("/{}/name", finding.field.replace(['.', '['], "/").replace(']', "")));
                 match self.cluster.secrets.get(&(manifest.namespace().to_owned(), name.to_owned())) {
-                    Some(Source::Promised) => None,
-                    None if is_blind => unseen(format!("Secret {}", quote(name))),
+                    Some(Source::Generated) => None,
+                    None if is_offline => unseen(format!("Secret {}", quote(name))),
                     _ => Some(finding),
                 }
             }
-            Rule::SnapshotMissing if is_blind => unseen("its VolumeSnapshot".to_owned()),
-            Rule::KanidmMissing if !self.missed.insert(host.clone()) => None,
-            Rule::KanidmMissing if is_blind => unseen(format!("Kanidm {host}")),
+            Rule::SnapshotMissing if is_offline => unseen("its VolumeSnapshot".to_owned()),
+            Rule::KanidmMissing if !self.reported_missing.insert(kanidm.clone()) => None,
+            Rule::KanidmMissing if is_offline => unseen(format!("Kanidm {kanidm}")),
             // A restore names its target by a uid, which no manifest has.
-            Rule::RestoreTargetInvalid if is_blind => None,
-            Rule::NamespaceNotSelected | Rule::EntryBuiltIn if self.hangs_on_labels(manifest, &host, selector) => {
+            Rule::RestoreTargetInvalid if is_offline => None,
+            Rule::NamespaceNotSelected | Rule::EntryBuiltIn
+                if self.depends_on_assumed_labels(manifest, &kanidm, selector) =>
+            {
                 unseen(format!("its labels decide this, and namespace {}", quote(manifest.namespace())))
             }
             _ => Some(finding),
@@ -222,11 +240,11 @@ async fn read_ours(client: &Client, namespace: &str) -> Result<Vec<Value>, Error
     Ok(objects)
 }
 
-impl Cluster for Overlay {
+impl Cluster for OverlayCluster {
     async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Unreadable> {
         match (self.secrets.get(&(namespace.to_owned(), name.to_owned())), &self.live) {
             (Some(Source::Plain(secret)), _) => Ok(Some(Secret::clone(secret))),
-            (Some(Source::Promised), _) => Ok(Some(Secret::default())),
+            (Some(Source::Generated), _) => Ok(Some(Secret::default())),
             (None, Some(live)) => live.secret(namespace, name).await,
             (None, None) => Ok(None),
         }
@@ -249,7 +267,7 @@ impl Cluster for Overlay {
         Ok(found)
     }
 
-    // Only deletions and Applications ask these two, and neither is rehearsed.
+    // Only the rules on deletions and Applications ask these two, and those never run here.
 
     async fn is_migration_pending(&self, _: &str) -> Result<bool, Unreadable> {
         Ok(false)

@@ -1,0 +1,12 @@
+//! The settings of the webhook.
+
+/// What the operator's owner can choose about admission.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Whether deleting a Kanidm or one of our CRDs needs consent.
+    pub delete_guard: bool,
+    /// Kaniward's own namespace.
+    pub namespace: String,
+    /// The name of its Deployment.
+    pub name: String,
+}
