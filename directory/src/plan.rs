@@ -71,7 +71,7 @@ impl Planner<'_> {
         let entry = self.entry;
         match requirement {
             Requirement::Class(class) => {
-                self.plan.changes.extend((!entry.is(*class)).then_some(Change::AddClass(*class)))
+                self.plan.changes.extend((!entry.is(*class)).then_some(Change::AddClass(*class)));
             }
             Requirement::Values(attribute, values) => {
                 self.replace_unless(as_set(entry.all(*attribute)) == as_set(values), *attribute, values);
@@ -176,4 +176,70 @@ fn device_names(list: &str) -> BTreeSet<String> {
     let list: Value = serde_json::from_str(list).unwrap_or_default();
     let devices = values(&list["cas"]).flat_map(|authority| values(&authority["aaguids"]));
     devices.filter_map(|device| device["en"].as_str()).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::{entry::Mapping, schema::Class};
+
+    /// The changes for one requirement, where every entry exists.
+    fn changes(requirement: &Requirement, entry: &Entry, was_sent: bool, hides_validity: bool) -> Vec<Change> {
+        let resolve = |id: &str| Some(id.to_owned());
+        let context = Context { kanidm: "idm", resolve: &resolve, was_sent: &|_, _| was_sent, hides_validity };
+        plan(std::slice::from_ref(requirement), entry, &context).changes
+    }
+
+    #[test]
+    fn only_a_value_that_kanidm_may_be_hiding_is_taken_as_sent() {
+        let hidden = Entry::new(&[Class::ServiceAccount], []);
+        let shown = hidden.clone().with(Attribute::DisplayName, &["Robot"]);
+        let privileged = hidden.clone().with(Attribute::MemberOf, &["idm_high_privilege@d"]);
+        let expiry = Requirement::Time(Attribute::Expire, Timestamp::UNIX_EPOCH);
+        let manager = Requirement::References(Attribute::ManagedBy, vec!["team".to_owned()]);
+        // Whether it was sent, whether the validity is hidden, and whether it is written.
+        let cases = [
+            (&expiry, &shown, true, true, false),
+            (&expiry, &shown, false, true, true),
+            (&expiry, &shown, true, false, true),
+            (&expiry, &hidden, true, false, false),
+            (&manager, &hidden, true, true, true),
+            (&manager, &privileged, true, true, false),
+        ];
+        for (row, (requirement, entry, was_sent, hides_validity, is_written)) in cases.into_iter().enumerate() {
+            assert_eq!(!changes(requirement, entry, was_sent, hides_validity).is_empty(), is_written, "row {row}");
+        }
+    }
+
+    #[test]
+    fn attestation_authorities_are_written_unless_they_were_sent_and_their_devices_show() {
+        let list = Requirement::CaList(r#"{"cas": {"a": {"aaguids": {"1": {"en": "Key"}}}}}"#.to_owned());
+        for (device, was_sent, is_written) in [("Key", true, false), ("Key", false, true), ("Other", true, true)] {
+            let entry = Entry::default().with(Attribute::AttestationCaList, &[device]);
+            assert_eq!(!changes(&list, &entry, was_sent, false).is_empty(), is_written, "{device} {was_sent}");
+        }
+    }
+
+    #[test]
+    fn a_claim_gets_its_strategy_again_if_it_loses_every_group() {
+        let map = Map::Claim("roles".to_owned());
+        let values = ["admin".to_owned()];
+        let join = JoinStrategy::Csv;
+        let stored =
+            Mapping { map: map.clone(), group: "old".to_owned(), values: values.clone().into(), join: Some(join) };
+        let entry = Entry::default().with_mappings([stored]);
+        let for_group = |group: &str| {
+            let grants = Grants::from([(group.to_owned(), values.clone().into())]);
+            changes(&Requirement::Claims([("roles".to_owned(), (join, grants))].into()), &entry, false, false)
+        };
+        assert_eq!(for_group("old"), []);
+        let expected = [
+            Change::RemoveMapping(map.clone(), "old".to_owned()),
+            Change::SetMapping(map, "new".to_owned(), values.clone().into()),
+            Change::SetJoinStrategy("roles".to_owned(), join),
+        ];
+        assert_eq!(for_group("new"), expected);
+    }
 }

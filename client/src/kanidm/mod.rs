@@ -27,6 +27,8 @@ pub mod oauth2;
 pub mod persons;
 mod server;
 pub mod service_accounts;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use call::{Command, Query};

@@ -74,13 +74,6 @@ impl Server {
         self.execute(token, Command::upload(path, image)).await
     }
 
-    /// The entries that match a filter. The typed queries replace this.
-    pub async fn search(&self, token: &SecretString, filter: Value) -> Result<Vec<crate::entry::Entry>, Error> {
-        let body = serde_json::json!({"filter": filter});
-        let mut reply = self.call(token, Method::POST, "/v1/raw/search", Some(body)).await?;
-        serde_json::from_value(reply["entries"].take()).map_err(|_| Error::Unexpected("a search"))
-    }
-
     async fn exchange(&self, token: &SecretString, request: Request) -> Result<Reply, Error> {
         let builder = self.endpoint.request(request.method, &request.path).bearer_auth(token.expose_secret());
         let builder = match request.body {

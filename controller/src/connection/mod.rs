@@ -1,19 +1,24 @@
 //! The way into one directory.
+//!
+//! Whoever runs or finds a Kanidm builds a [`Connection`]. Identities use only that, and so need not know whose server
+//! it is.
 
 mod session;
 mod untyped;
 
 pub use session::Session;
 
-/// How to reach a Kanidm: its writer, as Kaniward's own account.
+/// How to reach a Kanidm: the one server that takes our writes, and the accounts that we have there.
 pub struct Connection {
     /// Changes whenever anything else here does.
     pub id: String,
+    /// The session of Kaniward's own service account.
     pub operator: Session,
     /// The name of that account.
     pub account: String,
     /// The session of `idm_admin`, which only service accounts need.
     pub idm_admin: Option<Session>,
+    /// The URL at which people reach this Kanidm.
     pub origin: String,
     /// Changes with each restore, after which no stored credential can be taken for Kanidm's.
     pub epoch: String,

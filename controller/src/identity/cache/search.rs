@@ -1,0 +1,143 @@
+//! Reading a directory from Kanidm, within the limits that Kanidm sets on searches.
+
+use std::collections::HashMap;
+
+use kaniward_api::identity::reserved::{self, RECORD_KEY};
+use kaniward_client::kanidm::{
+    builtin::IDM_ADMIN,
+    entries::{self, IDS_PER_SEARCH},
+    oauth2,
+};
+use kaniward_directory::{Class, Entry};
+
+use crate::{
+    connection::{Connection, Session},
+    identity::record::RecordKey,
+    runtime::Error,
+};
+
+/// A login session gets at most 1,024 results, unless an account policy says otherwise.
+const MAX_ACCOUNTS_AT_ONCE: usize = 1000;
+
+/// The name of each entry in the recycle bin, by UUID.
+pub type RecycleBin = HashMap<String, String>;
+
+/// Which entries to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope<'a> {
+    All,
+    /// Those with these names or UUIDs.
+    Ids(&'a [String]),
+}
+
+pub struct Found {
+    pub entries: Vec<Entry>,
+    /// Why they lack what only `idm_admin` sees.
+    pub managers_view_error: Option<String>,
+}
+
+/// Reads entries as the operator, and adds what only `idm_admin` sees of them. `kanidm` is the Kanidm's name.
+pub async fn entries(connection: &Connection, kanidm: &str, scope: Scope<'_>) -> Result<Found, Error> {
+    let mut entries = match scope {
+        // The operator has an API token, for which there is no limit on the number of results.
+        Scope::All => connection.operator.query(entries::of_classes(&Class::IDENTITIES)).await?,
+        Scope::Ids(ids) => with_ids(&connection.operator, ids).await?,
+    };
+    let managers_view_error = match add_managers_view(connection, kanidm, scope, &mut entries).await {
+        Ok(()) => None,
+        // An account policy can break the session of idm_admin. The group that would undo that must still be read.
+        Err(Error::Kanidm(error)) if error.is_session_unusable() => Some(error.to_string()),
+        Err(error) => return Err(error),
+    };
+    Ok(Found { entries, managers_view_error })
+}
+
+/// Whether an entry is a service account that is neither Kanidm's own nor Kaniward's.
+pub fn is_users_service_account(entry: &Entry, kanidm: &str) -> bool {
+    entry.is(Class::ServiceAccount) && !entry.is_built_in() && !reserved::is_kaniwards(entry.name(), kanidm)
+}
+
+pub async fn recycle_bin(operator: &Session) -> Result<RecycleBin, Error> {
+    let entries = operator.query(entries::recycled()).await?;
+    Ok(entries.iter().map(|entry| (entry.uuid().to_owned(), entry.name().to_owned())).collect())
+}
+
+/// Reads the key that signs records, and makes it if the domain has none.
+///
+/// It is the secret of an OAuth2 client that nobody may log in to: Kanidm generates that, and shows it only to admins.
+pub async fn record_key(operator: &Session) -> Result<RecordKey, Error> {
+    if let Some(key) = operator.query(oauth2::secret_if_exists(RECORD_KEY)).await? {
+        return Ok(RecordKey(key));
+    }
+    let command = match recycle_bin(operator).await?.into_iter().find(|(_, name)| name == RECORD_KEY) {
+        Some((uuid, _)) => entries::revive(&uuid),
+        None => oauth2::create(
+            RECORD_KEY,
+            "Kaniward signs its records with this secret. Do not delete or reset it",
+            "https://kaniward.invalid/",
+        ),
+    };
+    operator.execute(command).await?;
+    operator.query(oauth2::secret(RECORD_KEY)).await.map(RecordKey)
+}
+
+/// Adds what only `idm_admin` can see of the service accounts that it manages.
+async fn add_managers_view(
+    connection: &Connection,
+    kanidm: &str,
+    scope: Scope<'_>,
+    found: &mut Vec<Entry>,
+) -> Result<(), Error> {
+    let accounts = found.iter().filter(|entry| is_users_service_account(entry, kanidm));
+    let mut ids: Vec<_> = accounts.map(|entry| entry.uuid().to_owned()).collect();
+    let Some(session) = connection.idm_admin.as_ref().filter(|_| !ids.is_empty()) else {
+        return Ok(());
+    };
+    // Only idm_admin itself can see which groups it is in, and so which accounts it manages.
+    ids.push(IDM_ADMIN.to_owned());
+    let total = found.iter().filter(|entry| entry.is(Class::ServiceAccount)).count();
+    let mut all_at_once = None;
+    if scope == Scope::All && ids.len() > IDS_PER_SEARCH && total < MAX_ACCOUNTS_AT_ONCE {
+        all_at_once = within_limit(session.query(entries::of_class(Class::ServiceAccount)).await)?;
+    }
+    let views = match all_at_once {
+        Some(views) => views,
+        None => with_ids(session, &ids).await?,
+    };
+    let mut views: HashMap<_, _> = views.into_iter().map(|entry| (entry.uuid().to_owned(), entry)).collect();
+    for entry in found.iter_mut() {
+        if let Some(view) = views.remove(entry.uuid()) {
+            entry.merge(view);
+        }
+    }
+    found.extend(views.into_values().filter(|entry| entry.name() == IDM_ADMIN));
+    Ok(())
+}
+
+/// Searches for a few ids at a time, and for fewer if an account policy allows fewer results.
+async fn with_ids(session: &Session, ids: &[String]) -> Result<Vec<Entry>, Error> {
+    let mut found = HashMap::new();
+    let mut size = IDS_PER_SEARCH;
+    let mut left = ids;
+    while !left.is_empty() {
+        let (part, rest) = left.split_at(size.min(left.len()));
+        let outcome = session.query(entries::with_ids(part)).await;
+        let entries = if part.len() > 1 { within_limit(outcome)? } else { Some(outcome?) };
+        match entries {
+            Some(entries) => {
+                found.extend(entries.into_iter().map(|entry| (entry.uuid().to_owned(), entry)));
+                left = rest;
+            }
+            None => size = part.len() / 2,
+        }
+    }
+    Ok(found.into_values().filter(|entry| Class::IDENTITIES.iter().any(|class| entry.is(*class))).collect())
+}
+
+/// Nothing if the search would have more results than an account policy allows.
+fn within_limit(outcome: Result<Vec<Entry>, Error>) -> Result<Option<Vec<Entry>>, Error> {
+    match outcome {
+        Err(Error::Kanidm(error)) if error.is_over_search_limit() => Ok(None),
+        other => other.map(Some),
+    }
+}

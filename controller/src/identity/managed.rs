@@ -1,0 +1,82 @@
+//! A resource together with its entry, which is what the steps of a pass work on.
+
+use std::sync::Arc;
+
+use kaniward_api::{
+    annotations::RECORD,
+    identity::{Kind, record::Record},
+};
+use kaniward_client::kanidm::attribute_name;
+use kaniward_directory::{Attribute, Desired, Entry};
+use serde_json::json;
+
+use super::{cache::Directory, pass::Pass, record::RecordKey};
+use crate::runtime::{conditions::Blocker, failure::Failure, finalizers};
+
+pub struct Managed<'a> {
+    pub pass: &'a mut Pass,
+    pub directory: &'a Directory,
+    pub key: RecordKey,
+    pub desired: Desired,
+    /// The entry as it was last read. It is empty until the resource has claimed one.
+    pub entry: Arc<Entry>,
+}
+
+impl Managed<'_> {
+    /// Reads the entry again, and any that it refers to and that were missing.
+    pub async fn refresh(&mut self) -> Result<(), Failure> {
+        let mut ids = self.key.possible_ids(&self.pass.identity);
+        ids.extend(self.desired.references().into_iter().filter(|id| self.directory.get(id).is_none()).cloned());
+        self.directory.refresh(ids).await?;
+        if !self.entry.uuid().is_empty() {
+            let gone = || Failure::Transient("the entry was deleted meanwhile".to_owned());
+            self.entry = self.directory.get(self.entry.uuid()).ok_or_else(gone)?;
+        }
+        self.check_visibility()
+    }
+
+    /// Fails while the cache lacks what only a service account's manager sees of it.
+    pub fn check_visibility(&self) -> Result<(), Failure> {
+        if self.pass.identity.kind == Kind::ServiceAccount { self.directory.check_managers_view() } else { Ok(()) }
+    }
+
+    /// The resource's record, if it is genuine.
+    pub fn record(&self) -> Option<Record> {
+        self.key.record_of(&self.pass.identity)
+    }
+
+    /// Stores a record. The finalizer goes on in the same write, and so before anything is made in Kanidm.
+    pub async fn write_record(&mut self, record: &Record) -> Result<(), Failure> {
+        let identity = &self.pass.identity;
+        let finalizer = identity.kind.finalizer();
+        if finalizers::has(&identity.metadata, finalizer) && self.record().as_ref() == Some(record) {
+            return Ok(());
+        }
+        let mut patch = finalizers::adding(&identity.metadata, finalizer);
+        patch["metadata"]["annotations"] = json!({RECORD: self.key.sign(identity, record)});
+        self.pass.patch(patch).await
+    }
+
+    /// Whether this is the value that was last sent for an attribute.
+    pub fn was_sent(&self, attribute: Attribute, value: &str) -> bool {
+        let fingerprint = self.key.fingerprint(&self.pass.identity, value);
+        self.record().is_some_and(|record| record.sent.get(attribute_name(attribute)) == Some(&fingerprint))
+    }
+
+    /// Notes in the record the fingerprints of values that Kanidm has taken and may not give back.
+    pub async fn note_sent(&mut self, values: &[(Attribute, impl AsRef<str>)]) -> Result<(), Failure> {
+        let Some(mut record) = values.first().and_then(|_| self.record()) else {
+            return Ok(());
+        };
+        for (attribute, value) in values {
+            let fingerprint = self.key.fingerprint(&self.pass.identity, value.as_ref());
+            record.sent.insert(attribute_name(*attribute).to_owned(), fingerprint);
+        }
+        self.write_record(&record).await
+    }
+}
+
+/// The refusal for a write that cannot be read back. Without it, that write would be repeated in every pass.
+pub fn not_read_back() -> Failure {
+    Blocker::new("NotReadBack", "Kanidm accepted the change, and does not show it").into()
+}

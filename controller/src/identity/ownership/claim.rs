@@ -1,0 +1,175 @@
+//! Giving a resource its entry: gather the facts, take the step that they call for, and repeat.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use kaniward_api::{
+    annotations::{self, REVIVE},
+    identity::{Spec, record::Record},
+    tenancy::Access,
+};
+use kaniward_certs::digest;
+use kaniward_client::kanidm::entries;
+use kaniward_directory::NewEntry;
+use kube::{ResourceExt, runtime::events::EventType};
+
+use super::decide::{Facts, Step, decide, next_uuid};
+use crate::{
+    identity::{
+        cache::{Directory, NotCreated},
+        departure::{self, Departure},
+        managed::{Managed, not_read_back},
+        pass::Pass,
+        status::EXISTS,
+        triggers::Trigger,
+    },
+    runtime::{
+        backoff::Refusals,
+        failure::{Failure, unless_transient},
+    },
+};
+
+/// The longest way to an entry is: announce it, find its UUID used, announce another, create it, record it.
+const MAX_STEPS: usize = 8;
+
+/// Finds, revives or creates the resource's entry.
+pub async fn claim<'a>(
+    pass: &'a mut Pass,
+    directory: &'a Directory,
+    spec: &Spec,
+    access: Access,
+) -> Result<Managed<'a>, Failure> {
+    let identity = pass.identity.clone();
+    let desired = kaniward_directory::desired(&identity.target.entry, spec);
+    let key = directory.load().await?;
+    pass.watch(desired.references().into_iter().map(|id| Trigger::Entry(directory.kanidm.clone(), id.clone())));
+    let is_triggered = pass.controller.triggers.take_fired(&identity.key());
+    // What has changed may be the very cause of a refusal, so every step may be tried again at once.
+    if is_triggered {
+        pass.memory.refusals = Refusals::default();
+    }
+
+    let mut managed = Managed { pass, directory, key, desired, entry: Arc::default() };
+    // The cache may be a resync old, which is too old to judge anything new by.
+    if is_triggered || identity.status.observed_generation != identity.metadata.generation {
+        managed.refresh().await?;
+    }
+    if let Err(blocker) = unless_transient(take_steps(&mut managed, access).await)? {
+        managed.pass.report.no_entry(&blocker);
+        return Err(blocker.into());
+    }
+    managed.check_visibility()?;
+    Ok(managed)
+}
+
+async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Failure> {
+    for _ in 0..MAX_STEPS {
+        let (step, departure) = next_step(managed, access).await?;
+        match step {
+            Step::Keep => {
+                if let Some(entry) = managed.directory.entry_of(&managed.pass.identity, &managed.key) {
+                    managed.entry = entry;
+                    // The record is right already, so this only puts back a finalizer that was removed.
+                    return managed.write_record(&managed.record().unwrap_or_default()).await;
+                }
+            }
+            Step::Record(record) => store_record(managed, &record, departure).await?,
+            Step::Create => create(managed).await?,
+            Step::Revive(uuid) => revive(managed, &uuid).await?,
+            Step::Wait(blocker) => return Err(blocker.into()),
+        }
+    }
+    Err(Failure::Transient("the entry keeps changing".to_owned()))
+}
+
+/// Observes and decides. A fact that costs a request is looked up only where it can change the decision.
+async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Option<Departure>), Failure> {
+    let Managed { pass, directory, key, desired, .. } = managed;
+    let identity = &pass.identity;
+    let name = &identity.target.entry;
+    let record = managed.record();
+
+    let is_live = directory.entry_of(identity, key).or_else(|| directory.get(name)).is_some();
+    let recycle_bin = if is_live { Arc::default() } else { directory.recycle_bin().await? };
+    let is_recycled = recycle_bin.values().any(|recycled| recycled == name);
+
+    let is_new = record.as_ref().is_none_or(|record| record.uid != identity.uid().unwrap_or_default());
+    let may_be_successor = is_new && (is_live || record.is_some() || is_recycled);
+    let departure = if may_be_successor { departure::read(pass, key).await? } else { None };
+
+    let is_contested = identity.status.is_beaten() || (record.is_none() && departure.is_none() && is_recycled);
+    let former_holders = if is_contested { departure::former_holders(pass).await? } else { vec![] };
+    let is_inherited = is_live && record.is_none() && pass.is_inherited(&directory.connection).await?;
+
+    let others = pass.controller.index.rivals(&identity.key(), &identity.target);
+    let competitors: Vec<_> =
+        others.iter().map(|other| (other.clone(), directory.entry_of(other, key).is_some())).collect();
+    let step = decide(&Facts {
+        identity,
+        desired,
+        access,
+        record: record.as_ref(),
+        departed: departure.as_ref().map(|departure| (&departure.record, departure.deleted_at)),
+        is_inherited,
+        live: &|id| directory.get(id),
+        recycle_bin: &recycle_bin,
+        competitors: &competitors,
+        former_holders: &former_holders,
+        revive: annotations::get(&identity.metadata, REVIVE).and_then(|value| value.parse().ok()),
+        revive_window: pass.controller.settings.revive_window.try_into().unwrap_or(SignedDuration::MAX),
+        is_new_writer: directory.is_newly_connected(),
+        now: pass.now,
+    });
+    Ok((step, departure))
+}
+
+/// A departure is deleted last, so that a crash before then loses neither its record nor its Secrets.
+async fn store_record(managed: &mut Managed<'_>, record: &Record, departure: Option<Departure>) -> Result<(), Failure> {
+    if let Some(departure) = departure.as_ref().filter(|departure| departure.record.uuid == record.uuid) {
+        managed.pass.confirm().await?;
+        departure::restore_secrets(managed.pass, departure).await?;
+    }
+    managed.write_record(record).await?;
+    if let Some(departure) = departure {
+        departure::delete(managed.pass, &departure).await?;
+    }
+    Ok(())
+}
+
+async fn create(managed: &mut Managed<'_>) -> Result<(), Failure> {
+    let directory = managed.directory;
+    let record = managed.record().unwrap_or_default();
+    let entry = NewEntry::of(&managed.desired, &record, |id| directory.name_of(id));
+    let mut sent = managed.desired.write_only(managed.desired.requirements());
+    sent.retain(|(attribute, _)| entry.attributes.contains_key(attribute));
+
+    let request = digest([format!("{entry:?}")]);
+    managed.pass.memory.refusals.check(EXISTS, &request)?;
+    managed.pass.confirm().await?;
+    let outcome = directory.create(entry).await;
+    managed.refresh().await?;
+    let exists = managed.key.possible_ids(&managed.pass.identity).iter().any(|id| directory.get(id).is_some());
+    let failure = match (outcome, &record.uuid) {
+        (Ok(()), _) if exists => return managed.note_sent(&sent).await,
+        // Something has the name now, and the next step decides whose that is.
+        (Err(_), _) if exists => return Ok(()),
+        // An entry that has left the recycle bin holds its UUID for another week.
+        (Err(NotCreated { is_uuid_taken: true, .. }), Some(uuid)) => {
+            return managed.write_record(&Record { uuid: Some(next_uuid(uuid)), ..record.clone() }).await;
+        }
+        (Err(NotCreated { failure, .. }), _) => failure,
+        (Ok(()), _) => not_read_back(),
+    };
+    managed.pass.memory.refusals.note(EXISTS, &request, Err(failure))
+}
+
+async fn revive(managed: &mut Managed<'_>, uuid: &str) -> Result<(), Failure> {
+    let Managed { pass, directory, .. } = managed;
+    pass.memory.refusals.check(EXISTS, uuid)?;
+    pass.confirm().await?;
+    let outcome = directory.execute(&directory.connection.operator, entries::revive(uuid)).await;
+    directory.refresh(vec![uuid.to_owned(), pass.identity.target.entry.clone()]).await?;
+    pass.memory.refusals.note(EXISTS, uuid, outcome.map_err(Failure::from))?;
+    pass.announce(EventType::Normal, "Revived", &format!("Took {uuid} back from the recycle bin")).await;
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! The next step towards a resource having its entry. No I/O.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use kaniward_api::{
+    annotations::REVIVE,
+    finding::quote,
+    identity::{NAME_TAKEN, record::Record},
+    tenancy::{self, Access},
+};
+use kaniward_certs::digest;
+use kaniward_directory::{Attribute, Desired, Entry, creation_mark};
+use kaniward_index::Identity;
+use kube::ResourceExt;
+
+use crate::{
+    identity::{
+        cache::RecycleBin,
+        departure::FormerHolder,
+        record::{Lookup, recorded_entry},
+        status::AWAITING_ENTRIES,
+    },
+    runtime::conditions::Blocker,
+};
+
+/// All that the decision depends on.
+pub struct Facts<'a> {
+    pub identity: &'a Identity,
+    pub desired: &'a Desired,
+    /// What the resource's namespace may do in the Kanidm.
+    pub access: Access,
+    /// The resource's record, if it is genuine.
+    pub record: Option<&'a Record>,
+    /// The record of an earlier resource of this kind, namespace and name, and when that was deleted.
+    pub departed: Option<(&'a Record, Timestamp)>,
+    /// Whether the operator that ran before managed the entry for this resource.
+    pub is_inherited: bool,
+    pub live: Lookup<'a>,
+    /// It matters only if no live entry does.
+    pub recycle_bin: &'a RecycleBin,
+    /// The other resources that ask for the same name, and whether each has a record for a live entry.
+    pub competitors: &'a [(Arc<Identity>, bool)],
+    /// The other resources that had the name, and have been deleted.
+    pub former_holders: &'a [FormerHolder],
+    /// The value of the `revive` annotation.
+    pub revive: Option<bool>,
+    /// How long after its deletion a resource gets its entry back unasked.
+    pub revive_window: SignedDuration,
+    /// Whether the server has only just begun to take our writes, and may not have all that the last one took.
+    pub is_new_writer: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The record names a live entry, so nothing is left to do.
+    Keep,
+    /// Store this record first.
+    Record(Record),
+    /// Make the entry that the record announces.
+    Create,
+    /// Take the entry with this UUID out of the recycle bin.
+    Revive(String),
+    Wait(Blocker),
+}
+
+impl Facts<'_> {
+    fn name(&self) -> &str {
+        &self.identity.target.entry
+    }
+
+    fn uid(&self) -> &str {
+        self.identity.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    fn created_at(&self) -> Timestamp {
+        self.identity.creation_timestamp().map_or(self.now, |time| time.0)
+    }
+
+    fn declines_revival(&self) -> bool {
+        self.revive == Some(false)
+    }
+
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        self.departed.map(|(record, _)| record).into_iter().chain(self.record)
+    }
+
+    /// The UUID in a record, if that entry is in the recycle bin.
+    fn recycled<'r>(&self, record: &'r Record) -> Option<&'r String> {
+        record.uuid.as_ref().filter(|uuid| self.recycle_bin.contains_key(*uuid))
+    }
+
+    /// Whether an entry, live or deleted, is known to be this resource's.
+    fn owns_entry(&self) -> bool {
+        let is_name_free = (self.live)(self.name()).is_none();
+        self.records().any(|record| {
+            recorded_entry(record, self.name(), self.live).is_some()
+                || (is_name_free && self.recycled(record).is_some())
+        })
+    }
+}
+
+pub fn decide(facts: &Facts<'_>) -> Step {
+    if let Some(blocker) = lost_to_competitor(facts).or_else(|| reserved_for_former_holder(facts)) {
+        return Step::Wait(blocker);
+    }
+    let own =
+        facts.records().find_map(|record| Some((record.clone(), recorded_entry(record, facts.name(), facts.live)?)));
+    let (record, entry) = match (own, (facts.live)(facts.name())) {
+        (Some(own), _) => own,
+        (None, Some(entry)) => match adopt(facts, &entry) {
+            Ok(record) => (record, entry),
+            Err(blocker) => return Step::Wait(blocker),
+        },
+        (None, None) => return revive(facts).unwrap_or_else(|| create(facts)),
+    };
+    if entry.is_built_in() && facts.access != Access::All {
+        let finding = tenancy::built_in("spec.kanidmName", &facts.identity.target);
+        return Step::Wait(Blocker::new("EntryBuiltIn", finding.to_string()));
+    }
+    if !facts.desired.classes.iter().all(|class| entry.is(*class)) {
+        let message = format!("{} is another kind of entry in Kanidm. Choose another name", quote(facts.name()));
+        return Step::Wait(Blocker::new(NAME_TAKEN, message));
+    }
+    let uuid = Some(entry.uuid().to_owned());
+    let record = Record { uuid, uid: facts.uid().to_owned(), declined: facts.declines_revival(), ..record };
+    if facts.record == Some(&record) { Step::Keep } else { Step::Record(record) }
+}
+
+/// A UUID to use in place of one that Kanidm remembers, and so would refuse.
+pub fn next_uuid(uuid: &str) -> String {
+    let bytes = u128::from_str_radix(&digest([uuid])[..32], 16).unwrap_or_default().to_be_bytes();
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}
+
+/// Of the resources that ask for one name, whichever has the entry keeps it. If none does, the oldest wins.
+fn lost_to_competitor(facts: &Facts<'_>) -> Option<Blocker> {
+    let rank = |each: &Identity, owns_entry: bool| (!owns_entry, each.creation_timestamp(), each.uid());
+    let own_rank = rank(facts.identity, facts.owns_entry());
+    let (winner, _) = facts.competitors.iter().find(|(other, owns_entry)| rank(other, *owns_entry) < own_rank)?;
+    Some(Blocker::new(NAME_TAKEN, format!("{winner} already has the name {}", quote(facts.name()))))
+}
+
+/// Why a name that no other resource has now is still not free.
+fn reserved_for_former_holder(facts: &Facts<'_>) -> Option<Blocker> {
+    if facts.owns_entry() {
+        return None;
+    }
+    let name = quote(facts.name());
+    // A resource that was already waiting for the name must not slip in between the two halves of a forced replace.
+    let may_return = |former: &FormerHolder| {
+        facts.created_at() <= former.deleted_at && facts.now.duration_since(former.deleted_at) <= facts.revive_window
+    };
+    if facts.former_holders.iter().any(may_return) {
+        let message = format!("The resource that had the name {name} was just deleted, and may be created again");
+        return Some(Blocker::new(NAME_TAKEN, message));
+    }
+    // Groups list their members by name, so a tenant that took another's name would inherit its memberships.
+    let was_ours =
+        |uuid: &String| facts.former_holders.iter().any(|former| former.uuid == *uuid && former.is_same_namespace);
+    let mut namesakes = facts.recycle_bin.iter().filter(|(_, name)| *name == facts.name()).peekable();
+    let is_foreign = namesakes.peek().is_some() && !namesakes.any(|(uuid, _)| was_ours(uuid));
+    let message =
+        format!("{name} is in Kanidm's recycle bin, and was not this namespace's. It is free after seven days");
+    (is_foreign && facts.access != Access::All && facts.record.is_none()).then(|| Blocker::new(NAME_TAKEN, message))
+}
+
+/// The record for a live entry that has the name, and that no record stands for.
+fn adopt(facts: &Facts<'_>, entry: &Entry) -> Result<Record, Blocker> {
+    // Nobody can choose a resource's uid, so an entry that carries it was made for this one, record or no record.
+    let carries_uid = entry.uuid() == facts.uid() || entry.has(Attribute::Description, &creation_mark(facts.uid()));
+    let created = carries_uid || facts.is_inherited;
+    if created || facts.access == Access::All || entry.is_built_in() {
+        return Ok(Record { created, ..Record::default() });
+    }
+    let name = quote(entry.name());
+    let remedy = tenancy::how_to_adopt(&facts.identity.target);
+    Err(Blocker::new("EntryExists", format!("{name} exists in Kanidm, and was not made for this resource. {remedy}")))
+}
+
+/// Nothing if no entry of the resource's is in the recycle bin, or if the user wants a new one.
+fn revive(facts: &Facts<'_>) -> Option<Step> {
+    let (record, uuid) = facts.records().find_map(|record| Some((record, facts.recycled(record)?)))?;
+    // This goes by when the resource was created rather than by the clock, so that an outage of ours uses no time up.
+    let is_recent = facts.departed.is_some_and(|(_, at)| facts.created_at().duration_since(at) <= facts.revive_window);
+    let was_deleted_in_kanidm = record.uid == facts.uid();
+    let is_accident = is_recent || was_deleted_in_kanidm;
+    match facts.revive {
+        // A "false" that was already there while the resource had this entry spoke of an earlier one.
+        Some(false) if !(is_accident && record.declined) => None,
+        None if !is_accident => {
+            let message = format!(
+                "{} was deleted earlier and is in Kanidm's recycle bin. Annotate with {REVIVE}: \"true\" to take it \
+                 back with its credentials, or \"false\" to make a new one",
+                quote(facts.name())
+            );
+            Some(Step::Wait(Blocker::new("AwaitingRevive", message)))
+        }
+        _ => Some(Step::Revive(uuid.clone())),
+    }
+}
+
+/// A new entry is announced in the record before it is created, so that a crash cannot leave it without an owner.
+fn create(facts: &Facts<'_>) -> Step {
+    // If two servers each create one name, Kanidm keeps the entry if the UUIDs agree, and drops both if they differ.
+    // So where we choose the UUID, we use the announced one again. Where Kanidm does, we wait for replication.
+    let uuid = facts.desired.creatable.contains(&Attribute::Uuid).then(|| {
+        let announced = facts.record.filter(|record| record.uid == facts.uid() && record.created);
+        let mut uuid = announced.and_then(|record| record.uuid.clone()).unwrap_or_else(|| facts.uid().to_owned());
+        while facts.recycle_bin.contains_key(&uuid) {
+            uuid = next_uuid(&uuid);
+        }
+        uuid
+    });
+    let is_missing = |record: &Record| record.uuid.is_some() && facts.recycled(record).is_none();
+    if uuid.is_none() && facts.is_new_writer && facts.record.is_some_and(is_missing) {
+        let message = "Waiting for its entry to reach the server that now takes writes";
+        return Step::Wait(Blocker::new(AWAITING_ENTRIES, message));
+    }
+    let uid = facts.uid().to_owned();
+    let record = Record { uuid, created: true, uid, declined: facts.declines_revival(), ..Record::default() };
+    if facts.record == Some(&record) { Step::Create } else { Step::Record(record) }
+}

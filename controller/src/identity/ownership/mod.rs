@@ -1,0 +1,10 @@
+//! Which entry is a resource's own, and how it gets one.
+//!
+//! `claim` gathers the facts and carries out one step at a time, and `decide` chooses each step.
+
+mod claim;
+mod decide;
+#[cfg(test)]
+mod tests;
+
+pub use claim::claim;

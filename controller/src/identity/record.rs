@@ -1,0 +1,123 @@
+//! The record on a resource, which says which entry is its own. No I/O.
+//!
+//! Tenants can edit their own annotations, so a record counts only if it is signed.
+
+use std::sync::Arc;
+
+use kaniward_api::{
+    annotations::{self, RECORD},
+    identity::record::Record,
+};
+use kaniward_certs::{digest, keyed_digest};
+use kaniward_directory::{Attribute, Entry, creation_mark};
+use kaniward_index::Identity;
+use secrecy::{ExposeSecret, SecretString};
+
+/// Finds the live entry with a name or UUID.
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<Arc<Entry>>;
+
+/// The key that signs records. It is kept in Kanidm, and so goes wherever the domain goes.
+#[derive(Clone)]
+pub struct RecordKey(pub SecretString);
+
+/// A digest of whom a record is valid for. The uid and the Kanidm's name are left out, since a restore may change them.
+pub fn subject(identity: &Identity) -> String {
+    digest([identity.kind.name(), identity.home(), identity.name(), &identity.target.entry])
+}
+
+/// The live entry that a record stands for. One that has no UUID yet stands for the entry `name`, if that has its mark.
+pub fn recorded_entry(record: &Record, name: &str, live: Lookup<'_>) -> Option<Arc<Entry>> {
+    match &record.uuid {
+        Some(uuid) => live(uuid),
+        None => live(name).filter(|entry| entry.has(Attribute::Description, &creation_mark(&record.uid))),
+    }
+}
+
+impl RecordKey {
+    pub fn sign(&self, identity: &Identity, record: &Record) -> String {
+        let json = serde_json::json!(record).to_string();
+        format!("{json} {}", self.mac("record", identity, &json))
+    }
+
+    /// The record in a text, if it was signed for this resource in this domain.
+    pub fn verify(&self, identity: &Identity, text: &str) -> Option<Record> {
+        let (json, signature) = Record::split(text)?;
+        // Digests are compared, so that the time which the comparison takes says nothing about the right signature.
+        let is_genuine = digest([signature]) == digest([self.mac("record", identity, json)]);
+        Record::unverified(text).filter(|_| is_genuine)
+    }
+
+    /// The record on a resource, if it is genuine.
+    pub fn record_of(&self, identity: &Identity) -> Option<Record> {
+        self.verify(identity, annotations::get(&identity.metadata, RECORD)?)
+    }
+
+    /// The UUID and the name under which a resource's entry may be.
+    pub fn possible_ids(&self, identity: &Identity) -> Vec<String> {
+        let uuid = self.record_of(identity).and_then(|record| record.uuid);
+        uuid.into_iter().chain([identity.target.entry.clone()]).collect()
+    }
+
+    /// A text that shows whether a value has changed, and is no help in guessing it.
+    pub fn fingerprint(&self, identity: &Identity, value: &str) -> String {
+        format!("{:.32}", self.mac("value", identity, value))
+    }
+
+    fn mac(&self, purpose: &str, identity: &Identity, text: &str) -> String {
+        keyed_digest(self.0.expose_secret().as_bytes(), [purpose, &subject(identity), text])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kaniward_api::identity::{IdentityStatus, Kind};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::released::{file, object, read_whole};
+
+    fn identity(kind: Kind, namespace: &str, name: &str, entry: &str) -> Identity {
+        let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": {"kanidmName": entry}});
+        Identity::new(kind, serde_json::from_value(object).unwrap())
+    }
+
+    #[test]
+    fn a_record_holds_only_unchanged_for_its_own_resource_and_domain() {
+        let key = RecordKey("key".into());
+        let own = identity(Kind::Person, "apps", "ada", "ada");
+        let record = Record { uuid: Some("1".to_owned()), ..Record::default() };
+        let text = key.sign(&own, &record);
+        assert_eq!(key.verify(&own, &text), Some(record));
+
+        assert_eq!(key.verify(&own, &text.replace("false", "true")), None);
+        assert_eq!(RecordKey("other".into()).verify(&own, &text), None);
+        for other in [
+            identity(Kind::Group, "apps", "ada", "ada"),
+            identity(Kind::Person, "other", "ada", "ada"),
+            identity(Kind::Person, "apps", "other", "ada"),
+            identity(Kind::Person, "apps", "ada", "other"),
+        ] {
+            assert_eq!(key.verify(&other, &text), None, "{other}");
+        }
+    }
+
+    /// Users have these stored, so no release may sign differently.
+    #[test]
+    fn the_format_is_fixed() {
+        let text =
+            r#"{"created":true,"uid":"2","uuid":"1"} b5b7ae10336f18000ed16c7dcd9f15035cab3e74d3ba7930dbf65b0c09fcae36"#;
+        assert!(RecordKey("key".into()).verify(&identity(Kind::Person, "apps", "ada", "ada"), text).unwrap().created);
+    }
+
+    #[test]
+    fn the_identities_of_release_0_1_still_own_their_entries() {
+        let key = RecordKey(file("record-key.txt").trim().into());
+        for kind in Kind::ALL {
+            let identity = Identity::new(kind, object(kind.name(), ""));
+            let record = key.record_of(&identity).unwrap();
+            let status: IdentityStatus = read_whole(&object::<Value>(kind.name(), "")["status"].to_string());
+            assert!(identity.spec.is_ok() && record.created && status.ready, "{identity}");
+            assert_eq!(record.uuid, status.uuid);
+        }
+    }
+}
