@@ -15,9 +15,9 @@ use crate::ldif::{self, Record, SyntaxError};
 const PERSON_CLASSES: [&str; 5] = ["inetorgperson", "organizationalperson", "person", "user", "posixaccount"];
 const GROUP_CLASSES: [&str; 5] = ["groupofnames", "groupofuniquenames", "groupofmembers", "posixgroup", "group"];
 /// The attributes that end up in a manifest, or only decide what does.
-const USED_ATTRIBUTES: &str = "objectclass uid samaccountname cn displayname legalname mail uidnumber gidnumber loginshell \
-                    accountvalidfrom accountexpire accountexpires shadowexpire member uniquemember memberuid \
-                    useraccountcontrol nsaccountlock pwdaccountlockedtime";
+const USED_ATTRIBUTES: &str = "objectclass uid samaccountname cn displayname legalname mail uidnumber gidnumber \
+    loginshell accountvalidfrom accountexpire accountexpires shadowexpire member uniquemember memberuid \
+    useraccountcontrol nsaccountlock pwdaccountlockedtime";
 const DISABLED: &str = "1970-01-01T00:00:00Z";
 
 /// The result of an import.
