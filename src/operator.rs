@@ -13,7 +13,7 @@ use kaniward_certs::{
 };
 use kaniward_controller::{Election, Images, Settings, install_crds};
 use kaniward_index::Index;
-use kaniward_server::{bind, probes, serve_http, serve_https, shedding};
+use kaniward_server::{bind, close_connections_when, probes, serve_http, serve_https};
 use kaniward_webhook::{
     Policy,
     serving::{CertificateManager, MountedFiles, Source},
@@ -91,7 +91,12 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
         };
         tokio::join!(
             serve_http(probe_listener, probes(|| Ok(()), readiness).route("/metrics", exposition), drained.clone()),
-            serve_https(webhook_listener, || Some(tls.clone()), shedding(admission, stop.clone()), drained.clone()),
+            serve_https(
+                webhook_listener,
+                || Some(tls.clone()),
+                close_connections_when(admission, stop.clone()),
+                drained.clone()
+            ),
             drain,
         );
         Ok(())

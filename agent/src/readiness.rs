@@ -6,7 +6,7 @@ use kaniward_server::Health;
 /// Only a member of the pinned domain may serve, with an admin password and a volume that is no copy.
 ///
 /// It must also be in sync, which takes its peers to tell.
-pub fn judge(database: &Database, pin: Option<&str>, suspicion: Option<&str>) -> Health {
+pub fn check(database: &Database, pin: Option<&str>, suspicion: Option<&str>) -> Health {
     let uuid = &database.domain_uuid;
     match pin {
         Some(pin) if pin != uuid => Err(format!("not a member: its domain is {uuid}, and the cluster's is {pin}")),
@@ -21,7 +21,7 @@ mod tests {
     use super::*;
 
     fn verdict(holds_data: bool, pin: Option<&str>) -> Health {
-        judge(&Database { domain_uuid: "a".to_owned(), domain_name: String::new(), holds_data }, pin, None)
+        check(&Database { domain_uuid: "a".to_owned(), domain_name: String::new(), holds_data }, pin, None)
     }
 
     #[test]

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use kaniward_certs::digest;
 use kaniward_directory::Attribute;
-use serde::{Deserialize, Serialize};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     Error,
@@ -18,12 +19,18 @@ use crate::{
 pub const PROBE: &str = "";
 
 /// The groups of one cluster, and a token that can do nothing but read and write them.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Heartbeats {
     /// What the names of the groups start with.
     pub prefix: String,
     /// A compact API token, which a node accepts only once it has been replicated there.
-    pub token: String,
+    #[serde(serialize_with = "expose_token")]
+    pub token: SecretString,
+}
+
+/// The token is serialized only into the Secret that the agents mount.
+fn expose_token<S: Serializer>(token: &SecretString, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(token.expose_secret())
 }
 
 /// The heartbeats as one node has them.
@@ -43,7 +50,7 @@ impl Heartbeats {
     /// Reads every group. Nothing if the node does not know the token.
     pub async fn read(&self, server: &Server) -> Result<Option<Reading>, Error> {
         let search = groups::search_with_version(&self.prefix);
-        let Some((entries, version)) = server.query(&self.token.as_str().into(), search).await? else {
+        let Some((entries, version)) = server.query(&self.token, search).await? else {
             return Ok(None);
         };
         let groups = entries.iter().filter_map(|entry| {
@@ -55,6 +62,6 @@ impl Heartbeats {
 
     /// Writes the group of `pod` on one node.
     pub async fn write(&self, server: &Server, pod: &str, beat: i64) -> Result<(), Error> {
-        server.execute(&self.token.as_str().into(), groups::set_description(&self.group(pod), &beat.to_string())).await
+        server.execute(&self.token, groups::set_description(&self.group(pod), &beat.to_string())).await
     }
 }

@@ -1,7 +1,6 @@
 //! Thin clients for Kanidm's HTTP API, its admin socket, and the agent beside it.
 
 pub mod agent;
-mod entry;
 mod error;
 pub mod heartbeat;
 mod http;

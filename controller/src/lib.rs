@@ -1,23 +1,37 @@
-//! The reconcilers, the Lease and the installation of the CRDs.
+//! The controllers, which run in the replica that holds the Lease.
+//!
+//! Each module uses only those below it:
+//!
+//! ```text
+//! kaniop             the takeover; nothing else knows that Kaniop ran
+//! backup, restore    on top of `operation`, which has what they share
+//! kanidm             the servers
+//! identity           persons, groups, OAuth2 clients and service accounts
+//! connection         the way into one directory
+//! runtime            the Lease, the way to the API server, conditions, retries and finalizers
+//! ```
 
+mod backup;
 mod connection;
 mod identity;
 mod kanidm;
 mod kaniop;
+mod operation;
+mod restore;
 mod runtime;
 #[cfg(test)]
 mod testing;
 
 use std::sync::Arc;
 
-use futures::{FutureExt, future};
 use kaniward_index::Index;
-use kube::Client;
+use kube::{Client, runtime::reflector::store::Writer};
 use tokio_util::sync::CancellationToken;
 
-pub use runtime::{Error, Settings, crds::install_crds, images::Images, lease::Election};
+pub use kaniop::install_crds;
+pub use runtime::{Error, Settings, images::Images, lease::Election};
 
-use kaniop::{KaniopIdentities, KaniopOperator};
+use kaniop::{KaniopIdentities, KaniopOperator, KaniopServers};
 use runtime::kube::Kube;
 
 /// Runs the controllers whenever this replica leads, until `stop`.
@@ -29,13 +43,31 @@ pub async fn run(
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let replica = election.identity.clone();
-    let lead = |leadership| {
-        let kube = Kube::new(client.clone(), leadership, &replica);
-        let kaniop = Arc::new(KaniopOperator::new(client.clone(), index.clone(), &settings));
-        let prior_owner = Arc::new(KaniopIdentities { backups: kube.namespaced(&settings.namespace) });
-        let hub = identity::Hub::new(kube.clone(), settings.clone(), index.clone(), kaniop.clone(), prior_owner);
-        let kanidms = kanidm::run(kube, settings.clone(), hub.clone(), kaniop);
-        future::select(Box::pin(kanidms), Box::pin(hub.run())).map(drop)
+    let term = |leadership| {
+        let kaniop = KaniopOperator::new(client.clone(), index.clone(), &settings);
+        lead(Kube::new(client.clone(), leadership, &replica), settings.clone(), index.clone(), Arc::new(kaniop))
     };
-    election.run(lead, stop).await
+    election.run(term, stop).await
+}
+
+/// One term as the leader. It ends only if a controller does.
+async fn lead(kube: Kube, settings: Settings, index: Index, kaniop: Arc<KaniopOperator>) {
+    let prior_owner = Arc::new(KaniopIdentities { backups: kube.namespaced(&settings.namespace) });
+    let identities =
+        identity::Controller::new(kube.clone(), settings.clone(), index.clone(), kaniop.clone(), prior_owner);
+    let cordons = Writer::default();
+    let context = Arc::new(kanidm::Context {
+        kube,
+        settings,
+        index,
+        identities: identities.clone(),
+        other_operator: kaniop,
+        cordons: cordons.as_reader(),
+    });
+    tokio::select! {
+        () = Box::pin(kanidm::run(context.clone(), Box::new(KaniopServers), cordons)) => {}
+        () = Box::pin(operation::run::<backup::Backups>(context.clone())) => {}
+        () = Box::pin(operation::run::<restore::Restores>(context)) => {}
+        () = Box::pin(identities.run()) => {}
+    }
 }

@@ -76,14 +76,14 @@ impl Feed {
         let hosts = watch(index, client, kanidms(), "", |event| {
             let changed = index.apply_event(|tables| &mut tables.kanidms, &mut listed_kanidms, event, read_kanidm);
             if !changed.is_empty() {
-                index.announce_all(|identity| changed.contains(&identity.target.kanidm));
+                index.notify_all(|identity| changed.contains(&identity.target.kanidm));
             }
         });
         let namespaces = watch(index, client, namespaces(), "", |event| {
             let changed =
                 index.apply_event(|tables| &mut tables.namespaces, &mut listed_namespaces, event, read_namespace);
             if !changed.is_empty() {
-                index.announce_all(|identity| changed.iter().any(|name| name == identity.home()));
+                index.notify_all(|identity| changed.iter().any(|name| name == identity.namespace()));
             }
         });
         let mut listed_operators = HashMap::new();
@@ -92,7 +92,7 @@ impl Feed {
                 .apply_event(|tables| &mut tables.operators, &mut listed_operators, event, read_operator)
                 .is_empty()
             {
-                index.announce_all(|_| true);
+                index.notify_all(|_| true);
             }
         });
         tokio::join!(join_all(identities.collect::<Vec<_>>()), hosts, namespaces, operators);
@@ -103,7 +103,7 @@ fn read_kanidm(kanidm: &DynamicObject) -> (KanidmKey, Host) {
     let host = Host {
         tenancy: Tenancy::of(&kanidm.data["spec"]),
         version: decode::<KanidmSpec>(&kanidm.data, "spec").ok().and_then(|spec| Minor::of_image(spec.image())),
-        is_leaving: kanidm.metadata.deletion_timestamp.is_some(),
+        is_terminating: kanidm.metadata.deletion_timestamp.is_some(),
         is_paused: annotations::is_true(&kanidm.metadata, annotations::PAUSED),
     };
     (KanidmKey { namespace: kanidm.namespace().unwrap_or_default(), name: kanidm.name_any() }, host)
@@ -149,7 +149,7 @@ async fn watch(
             }
         };
         if is_listed && index.tables().unlisted_kinds.remove(&resource.kind) {
-            index.announce_all(|_| true);
+            index.notify_all(|_| true);
         }
     }
 }
@@ -192,7 +192,7 @@ impl Index {
             Event::Apply(identity) | Event::Delete(identity) => {
                 let concerned = tables.update_requesters(identity, matches!(event, Event::Apply(_)));
                 drop(tables);
-                self.announce(concerned);
+                self.notify(concerned);
             }
             Event::InitDone => {
                 tables.requesters.retain(|_, keys| {
@@ -203,7 +203,7 @@ impl Index {
                     tables.update_requesters(&identity, true);
                 }
                 drop(tables);
-                self.announce_all(|identity| identity.kind == kind);
+                self.notify_all(|identity| identity.kind == kind);
             }
             Event::Init | Event::InitApply(_) => {}
         }

@@ -50,7 +50,7 @@ impl Identity {
 
     /// Its key.
     pub fn key(&self) -> Key {
-        Key::new_with(self.name(), self.kind).within(self.home())
+        Key::new_with(self.name(), self.kind).within(self.namespace())
     }
 
     /// Its name.
@@ -59,19 +59,19 @@ impl Identity {
     }
 
     /// Its namespace.
-    pub fn home(&self) -> &str {
+    pub fn namespace(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
     /// Whether it is being deleted.
-    pub fn is_leaving(&self) -> bool {
+    pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
 }
 
 impl std::fmt::Display for Identity {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}/{}", self.kind.name(), self.home(), self.name())
+        write!(f, "{} {}/{}", self.kind.name(), self.namespace(), self.name())
     }
 }
 

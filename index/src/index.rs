@@ -24,7 +24,7 @@ pub struct Host {
     /// The version that its spec asks for.
     pub version: Option<Minor>,
     /// Whether it is being deleted.
-    pub is_leaving: bool,
+    pub is_terminating: bool,
     /// Whether nothing may be changed in it.
     pub is_paused: bool,
 }
@@ -109,9 +109,10 @@ impl Index {
     }
 
     /// The resources other than `of` that ask for the same entry, from namespaces that may use the Kanidm.
-    pub fn rivals(&self, of: &Key, target: &Target) -> Vec<Arc<Identity>> {
+    pub fn other_requesters(&self, of: &Key, target: &Target) -> Vec<Arc<Identity>> {
         let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();
-        let is_allowed = |other: &Identity| self.access(other.kind, other.home(), &target.kanidm) != Some(Access::None);
+        let is_allowed =
+            |other: &Identity| self.access(other.kind, other.namespace(), &target.kanidm) != Some(Access::None);
         let others = keys.iter().filter(|key| *key != of).filter_map(|key| self.get(key));
         others.filter(|other| other.target == *target && is_allowed(other)).collect()
     }
@@ -120,12 +121,12 @@ impl Index {
     pub fn subscribe(&self, kind: Kind) -> UnboundedReceiver<Key> {
         let (sender, receiver) = unbounded();
         self.tables().subscribers.push((kind, sender));
-        self.announce_all(|identity| identity.kind == kind);
+        self.notify_all(|identity| identity.kind == kind);
         receiver
     }
 
     /// Tells the subscribers of some resources.
-    pub fn announce(&self, keys: impl IntoIterator<Item = Key>) {
+    pub fn notify(&self, keys: impl IntoIterator<Item = Key>) {
         let mut tables = self.tables();
         for key in keys {
             tables
@@ -135,9 +136,9 @@ impl Index {
     }
 
     /// Tells the subscribers of every resource that passes a test.
-    pub fn announce_all(&self, test: impl Fn(&Identity) -> bool) {
+    pub fn notify_all(&self, test: impl Fn(&Identity) -> bool) {
         if !self.tables().subscribers.is_empty() {
-            self.announce(self.stores.iter().flat_map(Store::state).filter(|each| test(each)).map(|each| each.key()));
+            self.notify(self.stores.iter().flat_map(Store::state).filter(|each| test(each)).map(|each| each.key()));
         }
     }
 }

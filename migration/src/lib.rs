@@ -11,37 +11,22 @@ mod dependants;
 mod error;
 mod freeze;
 mod marker;
+mod migration;
 mod operator;
 mod preflight;
 mod remove_legacy;
 mod restore;
 mod verify;
 
-use std::time::Duration;
-
 use kaniward_api::kaniop::{CORRECTED_CRD, LEGACY_CRD, is_established};
-use kube::Client;
 use tracing::info;
 
 pub use error::Error;
 pub use marker::Phase;
+pub use migration::Migration;
 
 /// How often a run starts over because another wrote first.
 const ATTEMPTS: u32 = 50;
-
-/// One run.
-pub struct Migration {
-    /// The cluster.
-    pub client: Client,
-    /// Where the marker and the backups are kept.
-    pub namespace: String,
-    /// The namespace of Kaniop's Deployment.
-    pub operator_namespace: String,
-    /// Its name. It may be absent.
-    pub operator_deployment: String,
-    /// How long to wait for any one thing.
-    pub timeout: Duration,
-}
 
 impl Migration {
     /// Goes as far as [`Phase::Verified`], and returns what to tell the user.

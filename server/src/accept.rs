@@ -58,7 +58,7 @@ pub async fn bind(address: Option<std::net::IpAddr>, port: u16) -> io::Result<Tc
 
 /// Once `leaving` is cancelled, asks each client to reconnect after its reply. Just closing a kept-alive connection
 /// later could race with its next request.
-pub fn shedding(app: Router, leaving: CancellationToken) -> Router {
+pub fn close_connections_when(app: Router, leaving: CancellationToken) -> Router {
     app.layer(map_response(move |version: Version, mut response: Response| {
         if leaving.is_cancelled() && version < Version::HTTP_2 {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

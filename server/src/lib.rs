@@ -4,5 +4,5 @@ mod accept;
 mod connections;
 mod probes;
 
-pub use accept::{bind, serve_http, serve_https, shedding};
+pub use accept::{bind, close_connections_when, serve_http, serve_https};
 pub use probes::{Health, probes};

@@ -69,7 +69,7 @@ async fn serve(client: Client, index: Index, certificate: &TestCertificate) -> u
     tokio::spawn(kaniward_server::serve_https(
         listener,
         move || Some(config.clone()),
-        kaniward_server::shedding(routes, stop.clone()),
+        kaniward_server::close_connections_when(routes, stop.clone()),
         stop,
     ));
     port

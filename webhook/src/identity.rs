@@ -76,8 +76,10 @@ fn check_access_and_name(request: &Request, kind: Kind, target: &Target, index: 
         );
     }
     let key = Key::new_with(request.name(), kind).within(namespace);
-    if let Some(holder) =
-        index.rivals(&key, target).into_iter().find(|holder| !holder.is_leaving() && !holder.status.is_beaten())
+    if let Some(holder) = index
+        .other_requesters(&key, target)
+        .into_iter()
+        .find(|holder| !holder.is_terminating() && !holder.status.is_beaten())
     {
         let problem = format!("{holder} already has the name {} in Kanidm {}", quote(&target.entry), target.kanidm);
         findings

@@ -191,7 +191,7 @@ impl Supervisor {
 
     fn health(&self) -> Health {
         let database = self.database.as_ref().map_err(String::clone)?;
-        readiness::judge(database, self.mounted.pin.as_deref(), self.suspicion())?;
+        readiness::check(database, self.mounted.pin.as_deref(), self.suspicion())?;
         if self.mode() == Mode::Leaving {
             return Err("it is leaving the cluster".to_owned());
         }

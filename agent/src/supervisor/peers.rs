@@ -21,7 +21,7 @@ impl Supervisor {
     pub(super) fn is_member(&self) -> bool {
         self.database
             .as_ref()
-            .is_ok_and(|database| readiness::judge(database, self.mounted.pin.as_deref(), None).is_ok())
+            .is_ok_and(|database| readiness::check(database, self.mounted.pin.as_deref(), None).is_ok())
     }
 
     /// `None` until the server runs and the heartbeat token is mounted.

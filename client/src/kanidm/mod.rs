@@ -36,5 +36,3 @@ pub use login::Login;
 pub use server::Server;
 pub use service_accounts::{ApiToken, token_id};
 pub use wire::attribute_name;
-
-pub use crate::entry::Entry;

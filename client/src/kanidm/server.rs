@@ -15,7 +15,7 @@ use super::{
     domain,
     metered::send,
 };
-use crate::{Error, agent::Database, http::Endpoint, image::Image};
+use crate::{Error, agent::Database, http::Endpoint};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const VERSION_HEADER: &str = "x-kanidm-version";
@@ -67,11 +67,6 @@ impl Server {
         body: Option<Value>,
     ) -> Result<Value, Error> {
         call::json(self.exchange(token, Request::new(method, path, body.map_or(Body::Empty, Body::Json))).await)
-    }
-
-    /// Sends a logo to one of the `_image` routes. The typed commands replace this.
-    pub async fn upload(&self, token: &SecretString, path: &str, image: &Image) -> Result<(), Error> {
-        self.execute(token, Command::upload(path, image)).await
     }
 
     async fn exchange(&self, token: &SecretString, request: Request) -> Result<Reply, Error> {

@@ -4,7 +4,6 @@
 //! it is.
 
 mod session;
-mod untyped;
 
 pub use session::Session;
 

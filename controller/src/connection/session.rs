@@ -11,13 +11,12 @@ use crate::runtime::{Error, kube::Kube};
 /// Calls to one server, as one account.
 #[derive(Clone)]
 pub struct Session {
-    pub kube: Kube,
-    pub server: Server,
-    pub token: SecretString,
+    kube: Kube,
+    server: Server,
+    token: SecretString,
 }
 
 impl Session {
-    #[allow(dead_code)]
     pub fn new(kube: Kube, server: Server, token: SecretString) -> Self {
         Self { kube, server, token }
     }
@@ -28,13 +27,11 @@ impl Session {
     }
 
     /// The session or API token that it acts with.
-    #[allow(dead_code)]
     pub fn token(&self) -> &SecretString {
         &self.token
     }
 
     /// Whether the server accepts that token.
-    #[allow(dead_code)]
     pub async fn is_valid(&self) -> Result<bool, Error> {
         Ok(self.server.accepts(&self.token).await?)
     }

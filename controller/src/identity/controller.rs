@@ -81,7 +81,7 @@ impl Controller {
             connection.map(|connection| Arc::new(Directory::new(kanidm.clone(), connection, self.triggers.clone())));
         directories.insert(kanidm.clone(), directory);
         drop(directories);
-        self.index.announce_all(|identity| identity.target.kanidm == *kanidm);
+        self.index.notify_all(|identity| identity.target.kanidm == *kanidm);
     }
 
     /// Why changes that are made directly in a Kanidm go uncorrected.
@@ -95,7 +95,7 @@ impl Controller {
             .filter_map(|(key, cause)| Some((self.index.get(key)?, cause)))
             .filter(|(identity, _)| identity.target.kanidm == *kanidm)
             .collect();
-        let (first, cause) = own.iter().min_by_key(|(identity, _)| (identity.home(), identity.name()))?;
+        let (first, cause) = own.iter().min_by_key(|(identity, _)| (identity.namespace(), identity.name()))?;
         let message = format!("{} of its identities cannot be checked. {first}: {cause}", own.len());
         Some(Blocker::new("ResyncFailing", message))
     }

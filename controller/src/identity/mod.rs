@@ -41,5 +41,3 @@ mod triggers;
 pub use controller::Controller;
 pub use departure::forget_departures;
 pub use prior_owner::PriorOwner;
-
-pub type Hub = Controller;

@@ -107,7 +107,7 @@ impl Pass {
     }
 
     fn api(&self) -> Api<DynamicObject> {
-        self.kube.untyped(self.identity.home(), &self.identity.kind.resource())
+        self.kube.untyped(self.identity.namespace(), &self.identity.kind.resource())
     }
 
     /// Takes the resource as the API server has returned it after a write.

@@ -51,7 +51,7 @@ pub fn check_access(
     let target = &identity.target;
     match access {
         Some(Access::None) => {
-            let finding = tenancy::not_selected(identity.kind, identity.home(), target);
+            let finding = tenancy::not_selected(identity.kind, identity.namespace(), target);
             Err(Blocker::new("ResourceNotWatched", finding.to_string()))
         }
         None if !kanidm_exists => {

@@ -42,7 +42,7 @@ pub async fn reconcile(controller: &Arc<Controller>, identity: Arc<Identity>) ->
     }
 
     let name = identity.kind.controller();
-    let span = debug_span!("reconcile", controller = name, namespace = identity.home(), name = identity.name());
+    let span = debug_span!("reconcile", controller = name, namespace = identity.namespace(), name = identity.name());
     let memory = Memory { uid: identity.uid(), superseded: vec![], ..memory };
     let mut pass = Pass::new(controller.clone(), identity, memory);
     let requeue_after = match kaniward_metrics::reconcile(name, Box::pin(run(&mut pass))).instrument(span).await {
@@ -63,7 +63,7 @@ async fn run(pass: &mut Pass) -> Result<(), Failure> {
     if pass.controller.other_operator.running().await?.is_some() {
         return Ok(());
     }
-    let outcome = if pass.identity.is_leaving() {
+    let outcome = if pass.identity.is_terminating() {
         deletion::finalize(pass).await.map(|()| Status::Leave)
     } else {
         converge(pass).await
@@ -82,7 +82,7 @@ async fn converge(pass: &mut Pass) -> Result<Status, Failure> {
     let kanidm = &identity.target.kanidm;
     let spec = preconditions::check_spec(&identity, &mut pass.report)?;
     let index = &pass.controller.index;
-    let access = index.access(identity.kind, identity.home(), kanidm);
+    let access = index.access(identity.kind, identity.namespace(), kanidm);
     let Some(access) = preconditions::check_access(&identity, access, index.host(kanidm).is_some())? else {
         return Ok(Status::Leave);
     };

@@ -22,7 +22,7 @@ pub struct RecordKey(pub SecretString);
 
 /// A digest of whom a record is valid for. The uid and the Kanidm's name are left out, since a restore may change them.
 pub fn subject(identity: &Identity) -> String {
-    digest([identity.kind.name(), identity.home(), identity.name(), &identity.target.entry])
+    digest([identity.kind.name(), identity.namespace(), identity.name(), &identity.target.entry])
 }
 
 /// The live entry that a record stands for. One that has no UUID yet stands for the entry `name`, if that has its mark.

@@ -47,7 +47,7 @@ impl Controller {
         }
         let requeue_after = Box::pin(reconcile(&self, identity)).await;
         let next = locked(&self.limiter).end(&kanidm, kind, |key| self.index.get(key).is_some());
-        self.index.announce(next);
+        self.index.notify(next);
         requeue_after
     }
 
@@ -64,7 +64,7 @@ impl Controller {
             for directory in &directories {
                 directory.expire();
             }
-            self.index.announce_all(|_| true);
+            self.index.notify_all(|_| true);
             if pruned_at.elapsed() >= PRUNE_PERIOD {
                 pruned_at = Instant::now();
                 for directory in directories {

@@ -140,7 +140,7 @@ fn check_validity(from: Option<Timestamp>, until: Option<Timestamp>, now: Timest
 /// Whether a resource's status says that all is well with its present spec.
 pub fn is_settled(identity: &Identity) -> bool {
     let Identity { status, metadata, .. } = identity;
-    status.ready && status.observed_generation == metadata.generation && !identity.is_leaving()
+    status.ready && status.observed_generation == metadata.generation && !identity.is_terminating()
 }
 
 /// A merge patch that sets, or else removes, each field of the kind.

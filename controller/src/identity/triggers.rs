@@ -45,7 +45,7 @@ impl Triggers {
         let keys: HashSet<_> = triggers.into_iter().filter_map(|trigger| waiting.remove(&trigger)).flatten().collect();
         drop(waiting);
         locked(&self.triggered).extend(keys.iter().cloned());
-        self.index.announce(keys);
+        self.index.notify(keys);
     }
 
     /// Whether anything that the resource waited for has happened since this was last asked.

@@ -5,15 +5,12 @@ use std::{collections::HashMap, time::Duration};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kaniward_api::GROUP;
 use kaniward_index::{Index, OperatorPod};
-use kube::{Api, Client, api::PostParams};
+use kube::{Client, api::PostParams};
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::runtime::{Error, Settings, crds::install_crds, kube::call};
-use crate::runtime::{
-    conditions::Blocker,
-    other_operator::{OtherOperator, Running},
-};
+use super::crds::install_crds;
+use crate::runtime::{Error, Settings, call::call, conditions::Blocker, other_operator::OtherOperator};
 use futures::{FutureExt, future::BoxFuture};
 
 const VERDICT_LIFE: Duration = Duration::from_mins(1);
@@ -21,7 +18,7 @@ const VERDICT_LIFE: Duration = Duration::from_mins(1);
 pub struct KaniopOperator {
     client: Client,
     index: Index,
-    home: String,
+    own_namespace: String,
     state: Mutex<State>,
 }
 
@@ -35,7 +32,7 @@ struct State {
 impl KaniopOperator {
     pub fn new(client: Client, index: Index, settings: &Settings) -> Self {
         let state = Mutex::new(State { owes_crds: settings.owes_crds, verdicts: HashMap::new() });
-        Self { client, index, home: settings.namespace.clone(), state }
+        Self { client, index, own_namespace: settings.namespace.clone(), state }
     }
 
     /// A pod in which it runs. Once there is none, our CRDs are in place.
@@ -46,7 +43,7 @@ impl KaniopOperator {
             // Any tenant can give a pod those labels, and that must not stop the whole cluster.
             let user = format!("system:serviceaccount:{namespace}:{account}");
             let is_operator = match state.verdicts.get(&user) {
-                _ if namespace == self.home || namespace == "kaniop" => true,
+                _ if namespace == self.own_namespace || namespace == "kaniop" => true,
                 Some((verdict, _)) => *verdict,
                 None => self.may_operate(&user).await?,
             };
@@ -62,19 +59,24 @@ impl KaniopOperator {
         Ok(None)
     }
 
+    #[expect(clippy::disallowed_types, reason = "a review stores nothing")]
     async fn may_operate(&self, user: &str) -> Result<bool, Error> {
         let attributes = json!({"group": GROUP, "resource": "kanidms", "verb": "watch"});
         let review = serde_json::from_value(json!({"spec": {"user": user, "resourceAttributes": attributes}}))?;
-        let api = Api::<SubjectAccessReview>::all(self.client.clone());
+        let api = kube::Api::<SubjectAccessReview>::all(self.client.clone());
         Ok(call(api.create(&PostParams::default(), &review)).await?.status.is_some_and(|status| status.allowed))
     }
 }
 
 impl OtherOperator for KaniopOperator {
-    fn running(&self) -> BoxFuture<'_, Result<Option<Running>, Error>> {
+    fn name(&self) -> &'static str {
+        "Kaniop"
+    }
+
+    fn running(&self) -> BoxFuture<'_, Result<Option<Blocker>, Error>> {
         let describe = |pod| {
             let message = format!("Nothing is changed while Kaniop runs, in pod {pod}. Remove it, or scale it to zero");
-            Running { summary: "Kaniop is running", blocker: Blocker::new("KaniopRunning", message) }
+            Blocker::new("KaniopRunning", message)
         };
         async move { Ok(self.pod().await?.map(describe)) }.boxed()
     }

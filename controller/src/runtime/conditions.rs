@@ -25,6 +25,11 @@ impl Blocker {
         Self { reason, message: message.into() }
     }
 
+    /// The state of whatever no server has been asked about.
+    pub fn untested() -> Self {
+        Self::new(UNTESTED, "Waiting for a Ready server to test on")
+    }
+
     pub fn paused() -> Self {
         Self::new(PAUSED, format!("Nothing is changed while the annotation {} is set", annotations::PAUSED))
     }

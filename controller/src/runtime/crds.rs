@@ -1,73 +1,62 @@
-//! Installing our CRDs. They are not in the chart, so an upgrade updates them and an uninstall keeps them.
+//! Installing a CRD. They are not in the chart, so an upgrade updates them and an uninstall keeps them.
+#![expect(clippy::disallowed_types, reason = "every replica installs the CRDs before the election, conditionally")]
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kaniward_api::{
     annotations,
-    crd::{self, RELEASE, RELEASE_ANNOTATION},
-    kaniop::{CORRECTED_CRD, LEGACY_CRD, OPERATOR_PODS, is_established, is_live_operator},
+    crd::{RELEASE, RELEASE_ANNOTATION},
+    kaniop::is_established,
 };
 use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
+    Client, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams},
 };
 use semver::Version;
-use tracing::{info, warn};
+use tracing::info;
 
-use crate::runtime::{
-    Error,
-    kube::{call, list},
-};
+use super::{call::call, error::Error};
 
 const POLL: Duration = Duration::from_millis(100);
 const POLLS: u32 = 100;
 
-/// Applies each CRD unless a newer release's is there, and waits until it is served.
-///
-/// Unless `replaces_kaniops`, those are left to a Kaniop that seems to run. Returns whether any was.
-pub async fn install_crds(client: &Client, replaces_kaniops: bool) -> Result<bool, Error> {
-    let defers =
-        !replaces_kaniops && list(&Api::<Pod>::all(client.clone()), OPERATOR_PODS).await?.iter().any(is_live_operator);
-    let mut has_deferred = false;
-    let api = Api::<CustomResourceDefinition>::all(client.clone());
-    let is_pending = call(api.get_opt(LEGACY_CRD)).await?.as_ref().is_some_and(is_established);
-    for mut crd in crd::all() {
-        let name = crd.name_any();
-        if name == CORRECTED_CRD && is_pending {
-            warn!(
-                "persons are not managed while {LEGACY_CRD} exists. Run `kaniward migrate`, and never delete it by hand"
-            );
-            continue;
-        }
-        let stored = call(api.get_metadata_opt(&name)).await?.map(|stored| stored.metadata).unwrap_or_default();
-        if let Some(release) =
-            annotations::get(&stored, RELEASE_ANNOTATION).filter(|release| is_newer(release, RELEASE))
-        {
-            info!(crd = name, release, "keeping the CRD of a newer release");
-        } else if defers && stored.uid.is_some() && annotations::get(&stored, RELEASE_ANNOTATION).is_none() {
-            info!(crd = name, "keeping Kaniop's CRD for as long as Kaniop runs");
-            has_deferred = true;
-        } else {
-            // The version makes the write fail if a newer release got there since we looked.
-            crd.metadata.resource_version = stored.resource_version;
-            // A decoded schema takes megabytes that the allocator keeps, so there is never a second one.
-            call(api.patch_metadata(&name, &PatchParams::apply("kaniward").force(), &Patch::Apply(crd))).await?;
-        }
-        established(&api, &name).await?;
-    }
-    Ok(has_deferred)
-}
+pub struct Installer(kube::Api<CustomResourceDefinition>);
 
-async fn established(api: &Api<CustomResourceDefinition>, name: &str) -> Result<(), Error> {
-    for _ in 0..POLLS {
-        if call(api.get_opt(name)).await?.as_ref().is_some_and(is_established) {
-            return Ok(());
-        }
-        tokio::time::sleep(POLL).await;
+impl Installer {
+    pub fn new(client: &Client) -> Self {
+        Self(kube::Api::all(client.clone()))
     }
-    Err(Error::Precondition(format!("the API server has not established {name}; its status says why")))
+
+    pub async fn get(&self, name: &str) -> Result<Option<CustomResourceDefinition>, Error> {
+        call(self.0.get_opt(name)).await
+    }
+
+    /// Applies a CRD and waits until it is served. One that a newer release stored stays, as does one that `keeps` names.
+    pub async fn install(
+        &self,
+        mut crd: CustomResourceDefinition,
+        keeps: impl FnOnce(&ObjectMeta) -> bool,
+    ) -> Result<(), Error> {
+        let name = crd.name_any();
+        let stored = call(self.0.get_metadata_opt(&name)).await?.map(|stored| stored.metadata);
+        let release = stored.as_ref().and_then(|stored| annotations::get(stored, RELEASE_ANNOTATION));
+        if let Some(release) = release.filter(|release| is_newer(release, RELEASE)) {
+            info!(crd = name, release, "keeping the CRD of a newer release");
+        } else if !stored.as_ref().is_some_and(keeps) {
+            // The version makes the write fail if a newer release got there since we looked.
+            crd.metadata.resource_version = stored.and_then(|stored| stored.resource_version);
+            // Only metadata is asked back, since a decoded schema takes megabytes that the allocator keeps.
+            call(self.0.patch_metadata(&name, &PatchParams::apply("kaniward").force(), &Patch::Apply(crd))).await?;
+        }
+        for _ in 0..POLLS {
+            if self.get(&name).await?.as_ref().is_some_and(is_established) {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Err(Error::Precondition(format!("the API server has not established {name}; its status says why")))
+    }
 }
 
 fn is_newer(stored: &str, ours: &str) -> bool {

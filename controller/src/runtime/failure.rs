@@ -1,6 +1,6 @@
 //! Telling a refusal, which is reported and rarely repeated, from a failure that the next try may not meet.
 
-use crate::runtime::{Error, conditions::Blocker};
+use super::{conditions::Blocker, error::Error};
 
 /// Why a step did not happen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,12 +19,8 @@ impl From<Blocker> for Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        use kaniward_client::Error::{Status, Unexpected};
         match &error {
-            // Kanidm, or a proxy in the pod, says "not now".
-            Error::Kanidm(Status { status: 408 | 429, .. }) => Self::Transient(error.to_string()),
-            // Many of Kanidm's 500s are permanent.
-            Error::Kanidm(Status { status: 400 | 403..=500, .. } | Unexpected(_)) => {
+            Error::Kanidm(cause) if cause.is_refusal() => {
                 Blocker::new(KANIDM_ERROR, format!("Kanidm answered {error}")).into()
             }
             Error::Rejected(status) if matches!(status.code, 400 | 403 | 413 | 422) => {
@@ -36,13 +32,6 @@ impl From<Error> for Failure {
 }
 
 pub const KANIDM_ERROR: &str = "KanidmError";
-
-impl Failure {
-    /// Whether it is a refusal by Kanidm that has these words in it.
-    pub fn says(&self, words: &str) -> bool {
-        matches!(self, Self::Blocked(blocker) if blocker.reason == KANIDM_ERROR && blocker.message.contains(words))
-    }
-}
 
 /// The outcome of a step as a value to report, unless it is worth trying again first.
 pub fn unless_transient<T>(outcome: Result<T, Failure>) -> Result<Result<T, Blocker>, Failure> {

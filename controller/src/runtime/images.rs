@@ -11,7 +11,7 @@ use kaniward_certs::{Certificate, sha256};
 use kaniward_client::image::{Downloader, Image};
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::runtime::{Error, conditions::Blocker, locked};
+use super::{conditions::Blocker, error::Error, sync::locked};
 
 /// After this a URL is asked again, in case its content has changed.
 const KEEP: Duration = Duration::from_hours(1);

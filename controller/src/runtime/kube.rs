@@ -1,42 +1,38 @@
-//! The only way from a reconciler to the API server: every call has a deadline, and every write
-//! first checks that this replica still leads.
+//! The only way from a reconciler to the API server.
+//!
+//! The client is private to this file. Every call has a deadline, and every write first checks that this replica
+//! still leads. Clippy refuses kube's own `Api` elsewhere in this crate.
+#![expect(clippy::disallowed_types, reason = "this is the wrapper")]
 
-use std::{fmt::Debug, time::Duration};
+use std::fmt::Debug;
 
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::ObjectReference};
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::ObjectReference,
+    apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource},
+};
 use kaniward_api::names::FIELD_MANAGER;
 use kube::{
-    Api as RawApi, Client, Resource, ResourceExt,
+    Client, Resource, ResourceExt,
     api::{
-        ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+        ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams,
+        PostParams, Preconditions,
     },
-    runtime::events::{Event, EventType, Recorder, Reporter},
+    runtime::{
+        Controller, WatchStreamExt,
+        events::{Event, EventType, Recorder, Reporter},
+        reflector::store::Writer,
+        watcher,
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tracing::warn;
 
-use super::owned::Owned;
-use crate::runtime::{Error, lease::Leadership};
+use super::{call::call, error::Error, lease::Leadership, owned::Owned};
 
-/// Longer than the API server waits for a webhook, so that its own message gets through.
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_EVENT_NOTE: usize = 1024;
-
-/// Runs one call with a deadline.
-pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(CALL_TIMEOUT, request).await {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(kube::Error::Api(status))) => Err(Error::Rejected(status)),
-        Ok(Err(error)) => Err(Error::Unreachable(error.to_string())),
-        Err(elapsed) => Err(Error::Unreachable(elapsed.to_string())),
-    }
-}
-
-/// The objects that match a label selector.
-pub async fn list<K: Object>(api: &RawApi<K>, selector: &str) -> Result<Vec<K>, Error> {
-    Ok(call(api.list(&ListParams::default().labels(selector))).await?.items)
-}
 
 /// What kube needs of a type in order to read and write it.
 pub trait Object: Resource + Clone + Debug + Serialize + DeserializeOwned {}
@@ -49,9 +45,10 @@ pub enum Mode {
     DryRun,
 }
 
+/// The API server, for one term as the leader.
 #[derive(Clone)]
 pub struct Kube {
-    pub client: Client,
+    client: Client,
     leadership: Leadership,
     recorder: Recorder,
     field_manager: &'static str,
@@ -72,57 +69,10 @@ impl Kube {
         PatchParams { field_manager: Some(self.field_manager.to_owned()), ..PatchParams::default() }
     }
 
-    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> RawApi<K> {
-        RawApi::namespaced(self.client.clone(), namespace)
-    }
-
     /// Runs something that changes the world, in Kubernetes or elsewhere, if this replica still leads.
     pub async fn as_leader<T, E: Into<Error>>(&self, act: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
         self.leadership.check()?;
         act.await.map_err(Into::into)
-    }
-
-    pub async fn apply<K: Object>(
-        &self,
-        api: &RawApi<K>,
-        name: &str,
-        manager: &str,
-        object: &Value,
-    ) -> Result<K, Error> {
-        self.as_leader(call(api.patch(name, &PatchParams::apply(manager).force(), &Patch::Apply(object)))).await
-    }
-
-    pub async fn merge<K: Object>(&self, api: &RawApi<K>, name: &str, patch: &Value, mode: Mode) -> Result<K, Error> {
-        let params = PatchParams { dry_run: mode == Mode::DryRun, ..self.merge_params() };
-        self.as_leader(call(api.patch(name, &params, &Patch::Merge(patch)))).await
-    }
-
-    pub async fn merge_status<K: Object>(&self, api: &RawApi<K>, name: &str, patch: &Value) -> Result<K, Error> {
-        self.as_leader(call(api.patch_status(name, &self.merge_params(), &Patch::Merge(patch)))).await
-    }
-
-    /// Creates an object, or replaces the very version of it that was read.
-    pub async fn put<K: Object>(&self, api: &RawApi<K>, object: &K, mode: Mode) -> Result<K, Error> {
-        let params = PostParams { dry_run: mode == Mode::DryRun, field_manager: Some(self.field_manager.to_owned()) };
-        match object.resource_version() {
-            Some(_) => self.as_leader(call(api.replace(&object.name_any(), &params, object))).await,
-            None => self.as_leader(call(api.create(&params, object))).await,
-        }
-    }
-
-    /// Deletes the object with this uid, and never a successor of the same name.
-    pub async fn delete<K: Object>(
-        &self,
-        api: &RawApi<K>,
-        name: &str,
-        uid: Option<String>,
-        params: DeleteParams,
-    ) -> Result<(), Error> {
-        let params = params.preconditions(Preconditions { uid, resource_version: None });
-        match self.as_leader(call(api.delete(name, &params))).await {
-            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
-            _ => Ok(()),
-        }
     }
 
     /// Records an Event. Losing one is no reason to fail.
@@ -135,28 +85,53 @@ impl Kube {
             warn!(%error, reason, "cannot record an event");
         }
     }
-}
 
-impl Kube {
     /// The objects of a built-in or typed kind in one namespace.
     pub fn namespaced<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
-        Api { inner: RawApi::namespaced(self.client.clone(), namespace), kube: self.clone() }
+        Api { inner: kube::Api::namespaced(self.client.clone(), namespace), kube: self.clone() }
     }
 
     /// The objects of a kind that has no namespace, or those of all namespaces.
     pub fn cluster_wide<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
-        Api { inner: RawApi::all(self.client.clone()), kube: self.clone() }
+        Api { inner: kube::Api::all(self.client.clone()), kube: self.clone() }
+    }
+
+    /// A controller that watches a kind in all namespaces, untyped, so that one bad object cannot stop the others.
+    pub fn controller(&self, resource: &ApiResource) -> Controller<DynamicObject> {
+        let writer = Writer::new(resource.clone());
+        let store = writer.as_reader();
+        let events = watcher(kube::Api::all_with(self.client.clone(), resource), watcher::Config::default());
+        Controller::for_stream_with(events.default_backoff().reflect(writer).applied_objects(), store, resource.clone())
+    }
+
+    /// Watches the metadata of a kind in all namespaces. After an error it starts again by itself.
+    pub fn watch_metadata<K>(
+        &self,
+        config: watcher::Config,
+    ) -> BoxStream<'static, watcher::Result<watcher::Event<PartialObjectMeta<K>>>>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
+    {
+        watcher(kube::Api::<PartialObjectMeta<K>>::all(self.client.clone()), config).default_backoff().boxed()
+    }
+
+    pub async fn api_groups(&self) -> Result<Vec<APIGroup>, Error> {
+        Ok(call(self.client.list_api_groups()).await?.groups)
+    }
+
+    pub async fn api_resources(&self, group_version: &str) -> Result<Vec<APIResource>, Error> {
+        Ok(call(self.client.list_api_group_resources(group_version)).await?.resources)
     }
 
     /// The objects of any kind in one namespace, untyped.
     pub fn untyped(&self, namespace: &str, resource: &ApiResource) -> Api<DynamicObject> {
-        Api { inner: RawApi::namespaced_with(self.client.clone(), namespace, resource), kube: self.clone() }
+        Api { inner: kube::Api::namespaced_with(self.client.clone(), namespace, resource), kube: self.clone() }
     }
 }
 
 /// The objects of one kind. Unlike kube's own `Api`, it has no write that skips the check of the Lease.
 pub struct Api<K> {
-    inner: RawApi<K>,
+    inner: kube::Api<K>,
     kube: Kube,
 }
 

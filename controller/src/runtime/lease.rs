@@ -3,6 +3,7 @@
 //! Every write is conditional, and expiry is timed on the local monotonic clock from the last change
 //! that was seen, so clocks need not agree. A leader stops well before its Lease can lapse. A Lease
 //! does not fence a request that is already in flight, so every step must still be safe to repeat.
+#![expect(clippy::disallowed_types, reason = "the Lease is what every other write is checked against")]
 
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::runtime::{Error, kube::call};
+use super::{call::call, error::Error};
 
 /// How often a follower looks, and how soon a failed renewal is tried again.
 const POLL: Duration = Duration::from_millis(500);

@@ -3,6 +3,7 @@
 //! Nothing here knows any one controller.
 
 pub mod backoff;
+pub mod call;
 pub mod conditions;
 pub mod crds;
 mod error;
@@ -15,13 +16,8 @@ pub mod other_operator;
 pub mod owned;
 pub mod secrets;
 mod settings;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod sync;
 
 pub use error::Error;
 pub use settings::Settings;
-
-/// A panic elsewhere ends the process, so there is no need to spread it.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use sync::locked;

@@ -6,14 +6,8 @@ use super::{Error, conditions::Blocker};
 
 /// Every controller asks this first, and changes nothing while the answer is yes.
 pub trait OtherOperator: Send + Sync {
-    /// What to tell users, if it is running now.
-    fn running(&self) -> BoxFuture<'_, Result<Option<Running>, Error>>;
-}
+    fn name(&self) -> &'static str;
 
-/// Another operator that was found.
-pub struct Running {
-    /// A few words, for the resources that wait for a Kanidm.
-    pub summary: &'static str,
-    /// Where it runs and what to do about it, for the status of a Kanidm.
-    pub blocker: Blocker,
+    /// Where it runs and what to do about that, if it is running now.
+    fn running(&self) -> BoxFuture<'_, Result<Option<Blocker>, Error>>;
 }

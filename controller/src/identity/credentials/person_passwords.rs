@@ -1,10 +1,7 @@
 //! A person's primary and POSIX passwords, from Secrets that the user supplies.
 
 use k8s_openapi::api::core::v1::Secret;
-use kaniward_api::{
-    finding::quote,
-    identity::{PersonSpec, SecretKeyRef},
-};
+use kaniward_api::identity::{PersonSpec, SecretKeyRef};
 use kaniward_client::kanidm::persons::{self, Forbidden};
 use kaniward_directory::Attribute;
 use secrecy::{ExposeSecret, SecretString};
@@ -12,12 +9,8 @@ use secrecy::{ExposeSecret, SecretString};
 use super::step;
 use crate::{
     connection::Session,
-    identity::{
-        managed::Managed,
-        secrets::{content, store},
-        triggers::Trigger,
-    },
-    runtime::{conditions::Blocker, failure::Failure},
+    identity::{managed::Managed, secrets::store, triggers::Trigger},
+    runtime::{conditions::Blocker, failure::Failure, secrets},
 };
 
 pub async fn maintain(managed: &mut Managed<'_>, spec: &PersonSpec) -> Result<(), Failure> {
@@ -91,15 +84,11 @@ fn password_to_set(
     was_sent: impl FnOnce(&str) -> bool,
 ) -> Result<Option<SecretString>, Blocker> {
     let key = source.key.as_deref().unwrap_or("password");
-    let value = content::credential(secret, key).unwrap_or_default();
-    // A value that came from a file ends in a line break, which nobody can type into a login.
-    let password = value.expose_secret().trim_end_matches(['\r', '\n']);
-    if password.is_empty() {
-        let message = format!("Waiting for Secret {} to have the key {}", quote(&source.name), quote(key));
-        return Err(Blocker::new("PasswordSecretMissing", message));
-    }
-    let is_in_place = has_password && was_sent(password);
-    Ok((!is_in_place).then(|| password.into()))
+    let password = secrets::supplied(secret, key).filter(|password| !password.expose_secret().is_empty());
+    let password =
+        password.ok_or_else(|| Blocker::new("PasswordSecretMissing", secrets::missing(&source.name, key)))?;
+    let is_in_place = has_password && was_sent(password.expose_secret());
+    Ok((!is_in_place).then_some(password))
 }
 
 #[cfg(test)]

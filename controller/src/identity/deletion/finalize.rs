@@ -40,7 +40,7 @@ pub async fn finalize(pass: &mut Pass) -> Result<(), Failure> {
         return Ok(());
     }
     let kanidm = &identity.target.kanidm;
-    let mut intent = Intent::of(&identity, pass.controller.index.access(identity.kind, identity.home(), kanidm));
+    let mut intent = Intent::of(&identity, pass.controller.index.access(identity.kind, identity.namespace(), kanidm));
     let unknown = || Err(Blocker::new(KANIDM_UNAVAILABLE, "Waiting for its Kanidm to be looked at"));
     let mut directory = pass.controller.directory(kanidm).unwrap_or_else(unknown).map_err(Failure::from);
     if !matches!(intent, Intent::Keep(_)) {
@@ -92,8 +92,8 @@ async fn release_entry(pass: &mut Pass, directory: &Directory, intent: Intent) -
         return Ok(());
     };
     // If a resource that stays has the entry too, it is no longer this one's to delete or to pass on.
-    let competitors = pass.controller.index.rivals(&identity.key(), &identity.target);
-    if competitors.iter().any(|other| !other.is_leaving() && directory.entry_of(other, &key).is_some()) {
+    let competitors = pass.controller.index.other_requesters(&identity.key(), &identity.target);
+    if competitors.iter().any(|other| !other.is_terminating() && directory.entry_of(other, &key).is_some()) {
         return Ok(());
     }
     pass.confirm().await?;
@@ -136,7 +136,7 @@ async fn save_without_kanidm(pass: &mut Pass) -> Result<(), Failure> {
 
 /// What the resources with the same parents have in common.
 fn parents_key(identity: &Identity) -> (Kind, String, KanidmKey) {
-    (identity.kind, identity.home().to_owned(), identity.target.kanidm.clone())
+    (identity.kind, identity.namespace().to_owned(), identity.target.kanidm.clone())
 }
 
 fn were_parents_just_checked(pass: &Pass) -> bool {
@@ -160,7 +160,7 @@ async fn is_parent_deleted(pass: &Pass) -> Result<bool, Error> {
     let crds = pass.kube.cluster_wide::<CustomResourceDefinition>();
     let kanidms = pass.kube.namespaced::<Kanidm>(&kanidm.namespace);
     let parents = tokio::try_join!(
-        namespaces.get_metadata(identity.home()),
+        namespaces.get_metadata(identity.namespace()),
         namespaces.get_metadata(&kanidm.namespace),
         crds.get_metadata(&own_crd),
         crds.get_metadata(Kanidm::crd_name()),

@@ -57,7 +57,7 @@ impl Departure {
 
 impl FormerHolder {
     pub(super) fn parse(departure: &ObjectMeta, identity: &Identity) -> Option<Self> {
-        let is_same_namespace = annotations::get(departure, RESOURCE)?.contains(&format!(" {}/", identity.home()));
+        let is_same_namespace = annotations::get(departure, RESOURCE)?.contains(&format!(" {}/", identity.namespace()));
         Some(Self { uuid: entry_uuid(departure)?, deleted_at: deleted_at(departure)?, is_same_namespace })
     }
 }

@@ -101,7 +101,7 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
     let former_holders = if is_contested { departure::former_holders(pass).await? } else { vec![] };
     let is_inherited = is_live && record.is_none() && pass.is_inherited(&directory.connection).await?;
 
-    let others = pass.controller.index.rivals(&identity.key(), &identity.target);
+    let others = pass.controller.index.other_requesters(&identity.key(), &identity.target);
     let competitors: Vec<_> =
         others.iter().map(|other| (other.clone(), directory.entry_of(other, key).is_some())).collect();
     let step = decide(&Facts {

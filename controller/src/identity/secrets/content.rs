@@ -56,7 +56,7 @@ pub fn is_ours(secret: &ObjectMeta, identity: &Identity) -> bool {
 
 /// The credential under a key. An empty one counts as none.
 pub fn credential(secret: Option<&Secret>, key: &str) -> Option<SecretString> {
-    secrets::text(secret, key).map(SecretString::from).filter(|value| !value.expose_secret().is_empty())
+    secrets::credential(secret, key).filter(|value| !value.expose_secret().is_empty())
 }
 
 /// The Secret that is stored, or a new one, with `content` in it. The labels and annotations of others stay.

@@ -20,7 +20,7 @@ use crate::{
 
 /// Reads any Secret, and asks for a pass when it changes.
 pub async fn read(pass: &Pass, name: &str) -> Result<Option<Secret>, Error> {
-    pass.watch([Trigger::Secret(pass.identity.home().to_owned(), name.to_owned())]);
+    pass.watch([Trigger::Secret(pass.identity.namespace().to_owned(), name.to_owned())]);
     api(pass).get(name).await
 }
 
@@ -74,5 +74,5 @@ fn verify(pass: &Pass, name: String, stored: Option<Secret>) -> Result<Owned<Sec
 }
 
 fn api(pass: &Pass) -> Api<Secret> {
-    pass.kube.namespaced(pass.identity.home())
+    pass.kube.namespaced(pass.identity.namespace())
 }

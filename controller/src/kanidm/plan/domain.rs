@@ -5,8 +5,14 @@ use std::collections::BTreeSet;
 use kaniward_api::annotations::{DOMAIN_UUID, REINITIALIZE};
 use kaniward_client::agent::{Database, Order};
 
-use super::{Action, Blocker, ClusterState, Decision, Node, listed, refresh, scale};
-use crate::kanidm::pin::{History, Pin};
+use super::{
+    refresh, scale,
+    step::{Action, Decision},
+};
+use crate::{
+    kanidm::state::{ClusterState, History, Node, Pin, names_of},
+    runtime::conditions::Blocker,
+};
 
 pub const WAITING: &str = "WaitingForNodes";
 /// What the ticket of a refresh starts with if it joins another cluster's domain.
@@ -19,6 +25,7 @@ pub fn decide(state: &ClusterState) -> Decision {
     }
 }
 
+/// With a pin: keeps its history up to date, and gives it up only on request or with ephemeral storage.
 fn keep(state: &ClusterState, pin: &String) -> Decision {
     let history = &state.pin.history;
     let unpin = |retired| {
@@ -36,7 +43,7 @@ fn keep(state: &ClusterState, pin: &String) -> Decision {
     }
     let members: Vec<_> = state.nodes.iter().filter(|node| state.is_member(node)).collect();
     if !members.is_empty() {
-        let next = noted(state, &members);
+        let next = updated_history(state, &members);
         let version = next.version.as_deref().unwrap_or("of an unknown version");
         let groups = Vec::from_iter(next.groups.clone());
         let note = format!("The domain runs on Kanidm {version}, in {}", groups.join(", "));
@@ -63,14 +70,14 @@ fn keep(state: &ClusterState, pin: &String) -> Decision {
 }
 
 /// The history, with what the members show of the domain's version and storage.
-fn noted(state: &ClusterState, members: &[&Node]) -> History {
+fn updated_history(state: &ClusterState, members: &[&Node]) -> History {
     let mut history = state.pin.history.clone();
     history.ephemeral &= members.iter().all(|node| node.is_ephemeral());
-    if !state.nodes.iter().any(|node| scale::is_recalled(state, node)) {
+    if !state.nodes.iter().any(|node| scale::must_run_again(state, node)) {
         let writers = state.wanted().filter(|node| state.is_writable(node));
         history.groups = writers.map(|node| node.group.clone()).collect();
     }
-    // Of one minor, the writer's is taken: it is replaced last, and so has an image that is known to work.
+    // Among equals the writer is chosen, because it is replaced last and so has an image that is known to work.
     let newest = members.iter().rev().max_by_key(|node| node.minor());
     // A silent node may be the one that has migrated.
     if let Some(node) = newest.filter(|node| state.silent().is_empty() || node.minor() > history.minor()) {
@@ -80,6 +87,7 @@ fn noted(state: &ClusterState, members: &[&Node]) -> History {
     history
 }
 
+/// Without a pin: takes the domain that the volumes agree on, or starts one if all are empty.
 fn choose(state: &ClusterState) -> Decision {
     // The peer that is joined may well have the very domain that was given up here.
     let is_live = |node: &Node, data: &Database| {
@@ -97,8 +105,11 @@ fn choose(state: &ClusterState) -> Decision {
         return pin(state, node, data);
     }
     if !state.silent().is_empty() {
-        return Blocker::new(WAITING, format!("Waiting to learn what is on the volumes of {}", listed(state.silent())))
-            .into();
+        return Blocker::new(
+            WAITING,
+            format!("Waiting to learn what is on the volumes of {}", names_of(state.silent())),
+        )
+        .into();
     }
     match holders.first() {
         None => begin(state),
@@ -130,7 +141,7 @@ fn pin(state: &ClusterState, node: &Node, data: &Database) -> Decision {
         joined: members.iter().any(|member| member.ticket().is_some_and(|ticket| ticket.starts_with(JOIN))),
         // An earlier Kanidm may have been restored while one of these volumes was away.
         epoch: members.iter().filter_map(|member| member.report.as_ref().ok()?.data_epoch.clone()).max(),
-        ..noted(state, &members)
+        ..updated_history(state, &members)
     };
     let note = format!("Pinned domain {}, which {} holds", data.domain_uuid, node.name);
     Action::Pin(Pin { uuid: Some(data.domain_uuid.clone()), history }).because("DomainPinned", note).into()
@@ -153,7 +164,7 @@ fn begin(state: &ClusterState) -> Decision {
     if let Some(upstream) = &state.upstream {
         return join(state, node, database, upstream);
     }
-    if let Some(blocker) = &state.birth_blocker {
+    if let Some(blocker) = &state.bootstrap_blocker {
         return blocker.clone().into();
     }
     if database.holds_data {
@@ -162,7 +173,7 @@ fn begin(state: &ClusterState) -> Decision {
         let note = format!("Moving the given-up domain {} aside on {}", database.domain_uuid, node.name);
         return Action::order(node, order).because("DatabaseSetAside", note).into();
     }
-    Action::Found { node: node.name.clone() }
+    Action::Bootstrap { node: node.name.clone() }
         .because("DomainFounded", format!("Starting a new domain on {}", node.name))
         .into()
 }

@@ -1,6 +1,14 @@
-//! Deciding what to do: plain functions of the spec, what was observed, and the time.
+//! Deciding what to do: plain functions of the spec, what was observed, and the time. No I/O.
+//!
+//! [`decide`] combines the concerns that act on servers. The other modules each answer one question of a pass.
 
+pub mod accounts;
+pub mod claims;
+pub mod deletion;
 pub mod domain;
+pub mod failover;
+pub mod mounts;
+pub mod passwords;
 pub mod references;
 pub mod refresh;
 pub mod restore;
@@ -11,17 +19,18 @@ pub mod scale;
 #[cfg(test)]
 mod simulation;
 pub mod snapshots;
-mod state;
+pub mod spec;
+mod step;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod upgrade;
 
-use kaniward_client::agent::Order;
+use kaniward_api::version::RELOAD_NEEDS_DNS_SINCE;
 
-pub use state::{Claim, ClusterState, Node, PeerCertificate, Pod};
+pub use step::{Action, Decision, Step};
 
-use super::pin::Pin;
-pub use crate::runtime::conditions::Blocker;
+use super::state::{ClusterState, Outdated};
+use crate::runtime::conditions::Blocker;
 
 /// What to do now, and what is still wrong in each concern.
 #[derive(Default)]
@@ -33,9 +42,32 @@ pub struct Plan {
     pub scale: Option<Blocker>,
 }
 
+/// Sorts `nodes` into those that should run and the idle ones, and configures the former.
+pub fn configure(mut state: ClusterState) -> ClusterState {
+    state.nodes.sort_by_key(|node| !node.wanted);
+    let counts: Vec<_> = state.nodes.iter().map(|node| scale::replicas(&state, &node.group)).collect();
+    for (node, count) in std::mem::take(&mut state.nodes).into_iter().zip(counts) {
+        if node.ordinal < count { state.nodes.push(node) } else { state.idle.push(node) }
+    }
+    state.roster = roster::build(&state);
+    state.roster_digest = kaniward_certs::digest([roster::text(&state.roster)]);
+    for node in &mut state.nodes {
+        node.config = state.roster.config_digest(&node.name, &node.settings);
+        let pulls = state.roster.links(&node.name).iter().any(|link| link.pulls);
+        let reloads_unsafely =
+            pulls && node.has_replaceable_old_agent() && node.minor() >= Some(RELOAD_NEEDS_DNS_SINCE);
+        // The agent of release 0.1 would reload a renewed certificate, which can halt replication on this version.
+        if let Some(pod) = &mut node.pod {
+            pod.outdated = pod.outdated.or(reloads_unsafely.then_some(Outdated::OldAgent));
+        }
+    }
+    state
+}
+
+/// The next steps for the servers.
 pub fn decide(state: &ClusterState) -> Plan {
     let mut plan = decide_for_servers(state);
-    // Clients move first.
+    // Clients are moved before any step can stop the server that they use.
     plan.steps.splice(..0, routing::decide(state, &plan.steps));
     plan
 }
@@ -49,7 +81,7 @@ fn decide_for_servers(state: &ClusterState) -> Plan {
     // A change of domain makes what was observed useless for anything else.
     let mut steps = domain.steps;
     if steps.is_empty() {
-        // A refresh restarts the server anyway. One that waits gets every other step, which it may need.
+        // A refresh restarts the server anyway, so a node that gets one is not also rolled.
         let is_free = |step: &Step| refresh.steps.iter().all(|other| other.action.node() != step.action.node());
         steps.extend(scale.steps.into_iter().chain(rollout.steps.into_iter().filter(is_free)));
         steps.extend(refresh.steps);
@@ -58,86 +90,4 @@ fn decide_for_servers(state: &ClusterState) -> Plan {
         steps.extend(references::decide(state));
     }
     Plan { steps, domain: domain.blocker, refresh: refresh.blocker, rollout: rollout.blocker, scale: scale.blocker }
-}
-
-/// Something to do, and why. It is announced in an Event once it is done.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub action: Action,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "a pass has a handful")]
-pub enum Action {
-    /// Store this pin.
-    Pin(Pin),
-    /// Set the admin passwords on an empty node, which makes it the one that holds data.
-    Found { node: String },
-    /// Give an order to a node's agent.
-    Order { node: String, order: Order },
-    /// Delete a pod, so that its StatefulSet makes an up-to-date one.
-    Replace { node: String },
-    /// Make the Service select this node's pod alone.
-    Activate { node: String },
-    /// Note on a node's claim which domain loses nothing with it, or remove that note.
-    Mark { node: String, released: Option<String> },
-    /// Delete the claim of a node that has left.
-    DeleteClaim { node: String },
-}
-
-impl Action {
-    fn order(node: &Node, order: Order) -> Self {
-        Self::Order { node: node.name.clone(), order }
-    }
-
-    pub fn node(&self) -> Option<&str> {
-        match self {
-            Self::Pin(_) => None,
-            Self::Found { node }
-            | Self::Order { node, .. }
-            | Self::Replace { node }
-            | Self::Activate { node }
-            | Self::Mark { node, .. }
-            | Self::DeleteClaim { node } => Some(node),
-        }
-    }
-
-    /// The node whose server this stops, if only for a moment.
-    pub fn stops(&self) -> Option<&str> {
-        match self {
-            Self::Order { order: Order::CheckReferences { .. }, .. } => None,
-            Self::Order { node, .. } | Self::Replace { node } => Some(node),
-            _ => None,
-        }
-    }
-
-    fn because(self, reason: &'static str, note: impl Into<String>) -> Step {
-        Step { action: self, reason, note: note.into() }
-    }
-}
-
-/// The next steps in one concern, and what is still wrong with it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Decision {
-    pub steps: Vec<Step>,
-    pub blocker: Option<Blocker>,
-}
-
-impl From<Blocker> for Decision {
-    fn from(blocker: Blocker) -> Self {
-        Self { steps: vec![], blocker: Some(blocker) }
-    }
-}
-
-impl From<Step> for Decision {
-    fn from(step: Step) -> Self {
-        Self { blocker: Some(Blocker::new(step.reason, &step.note)), steps: vec![step] }
-    }
-}
-
-/// Names for a message.
-pub fn listed<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
-    nodes.into_iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ")
 }

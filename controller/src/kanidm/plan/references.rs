@@ -3,7 +3,11 @@
 use jiff::SignedDuration;
 use kaniward_client::agent::{Order, ReferenceCheck};
 
-use super::{Action, Blocker, ClusterState, Node, Step};
+use super::step::{Action, Step};
+use crate::{
+    kanidm::state::{ClusterState, Node},
+    runtime::conditions::Blocker,
+};
 
 /// A check costs the server a backup, so it is rare unless someone is waiting to see a cure work.
 const AFTER_FAILED_REFRESH: SignedDuration = SignedDuration::from_hours(1);
@@ -32,7 +36,7 @@ pub fn decide(state: &ClusterState) -> Option<Step> {
         return None;
     }
     // A backup stalls writes, so it is made away from the clients and from ours if it can be.
-    let able = state.serving().filter(|node: &&Node| node.says(|report| report.revision > 0));
+    let able = state.serving().filter(|node: &&Node| node.reports(|report| report.revision > 0));
     let node = able.max_by_key(|node| !state.is_active(node))?;
     let order = Order::CheckReferences { domain_uuid: state.pin.uuid.clone()? };
     let note = format!("Looked on {} for references to entries that are gone", node.name);

@@ -4,7 +4,11 @@ use jiff::SignedDuration;
 use kaniward_api::annotations::REFRESH;
 use kaniward_client::{agent::Order, roster::Link};
 
-use super::{Action, Blocker, ClusterState, Decision, Node, listed};
+use super::step::{Action, Decision};
+use crate::{
+    kanidm::state::{ClusterState, Node, names_of},
+    runtime::conditions::Blocker,
+};
 
 /// Kanidm keeps this much history. A node that has been apart for longer cannot catch up.
 const HISTORY: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -12,7 +16,7 @@ const HISTORY: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub fn decide(state: &ClusterState) -> Decision {
     // A node that has yet to hear of a restore, or of its withdrawal, misjudges its own data.
     let is_behind =
-        |node: &Node| node.says(|report| report.mounted_roster.is_some() && report.epoch != state.pin.history.epoch);
+        |node: &Node| node.reports(|report| report.mounted_roster.is_some() && report.epoch != state.pin.history.epoch);
     if state.pin.uuid.is_none() || state.nodes.iter().any(is_behind) {
         return Decision::default();
     }
@@ -20,7 +24,7 @@ pub fn decide(state: &ClusterState) -> Decision {
         return trust(node, "every copy of the data is suspect, and its is the newest");
     }
     let mut decisions =
-        state.wanted().filter_map(|node| Some(treat(state, node, &need(state, node)?))).collect::<Vec<_>>();
+        state.wanted().filter_map(|node| Some(refresh_node(state, node, &need(state, node)?))).collect::<Vec<_>>();
     let holds: Vec<_> = decisions.iter_mut().filter_map(|decision| decision.blocker.take()).collect();
     Decision {
         steps: decisions.into_iter().flat_map(|decision| decision.steps).collect(),
@@ -43,7 +47,7 @@ fn need(state: &ClusterState, node: &Node) -> Option<String> {
     }
     let Some(database) = node.database() else {
         // A copy that is damaged or too old never gets as far as saying what it holds.
-        return node.suspicion().filter(|_| node.says(|report| report.failing)).map(str::to_owned);
+        return node.suspicion().filter(|_| node.reports(|report| report.failing)).map(str::to_owned);
     };
     if !database.holds_data {
         Some("it is empty".to_owned())
@@ -54,7 +58,7 @@ fn need(state: &ClusterState, node: &Node) -> Option<String> {
     } else {
         let is_ancient = node.last_served().is_some_and(|at| state.now.duration_since(at) > HISTORY);
         // A node that has only just started may well catch up, if its peers were away for as long.
-        let is_apart = node.says(|report| report.in_sync == Some(false) && report.lag_seconds >= 60);
+        let is_apart = node.reports(|report| report.in_sync == Some(false) && report.lag_seconds >= 60);
         (is_ancient && is_apart).then(|| "it has been apart for longer than Kanidm keeps history".to_owned())
     }
 }
@@ -83,7 +87,7 @@ fn trust(node: &Node, why: &str) -> Decision {
     Action::order(node, order).because("VolumeTrusted", format!("Accepting the volume of {}: {why}", node.name)).into()
 }
 
-fn treat(state: &ClusterState, node: &Node, why: &str) -> Decision {
+fn refresh_node(state: &ClusterState, node: &Node, why: &str) -> Decision {
     let ticket = request(state, node).cloned();
     let wait = |what: String| {
         Blocker::new("WaitingToRefresh", format!("{} must be refreshed, as {why}, and {what}", node.name)).into()
@@ -93,7 +97,7 @@ fn treat(state: &ClusterState, node: &Node, why: &str) -> Decision {
             [] if state
                 .nodes
                 .iter()
-                .all(|other| !state.is_member(other) || other.says(|report| !report.beats.is_empty())) =>
+                .all(|other| !state.is_member(other) || other.reports(|report| !report.beats.is_empty())) =>
             {
                 trust(node, "it has changes that no other has")
             }
@@ -111,7 +115,7 @@ fn treat(state: &ClusterState, node: &Node, why: &str) -> Decision {
         Some(database) => {
             Order::Refresh { database: database.clone(), supplier, domain_uuid: state.pin.uuid.clone(), ticket }
         }
-        None if node.says(|report| report.failing) => {
+        None if node.reports(|report| report.failing) => {
             let note = format!("Moving the database of {} aside, as its server fails and {why}", node.name);
             return Action::order(node, Order::SetAside { domain_uuid: None, ticket })
                 .because("DatabaseSetAside", note)
@@ -124,7 +128,7 @@ fn treat(state: &ClusterState, node: &Node, why: &str) -> Decision {
         .into()
 }
 
-/// The reason of a hold that repeats an agent's last failure.
+/// The reason of a blocker that repeats an agent's last failure.
 pub const FAILED: &str = "RefreshFailed";
 
 /// The name of the peer to copy from and the link to it, or else what is awaited.
@@ -146,7 +150,7 @@ fn supplier(state: &ClusterState, node: &Node) -> Result<(String, Link), String>
         return match state.upstream.as_ref().filter(|_| is_alone) {
             Some(address) => upstream(state, node).map(|link| (address.clone(), link)),
             None if silent.is_empty() => Err("waits for a member that is Ready".to_owned()),
-            None => Err(format!("waits for {}", listed(silent))),
+            None => Err(format!("waits for {}", names_of(silent))),
         };
     }
     sources.retain(|source| node.minor().is_none() || source.minor() == node.minor());
@@ -178,7 +182,7 @@ fn has_settled(state: &ClusterState, node: &Node) -> Result<(), String> {
     if node.certificate.is_none() || node.certificate.as_ref() != node.known_certificate() {
         Err("waits for a certificate of its own".to_owned())
     } else if !node
-        .says(|report| report.mounted_roster.as_ref() == Some(&state.roster_digest) && report.pin == state.pin.uuid)
+        .reports(|report| report.mounted_roster.as_ref() == Some(&state.roster_digest) && report.pin == state.pin.uuid)
     {
         Err("waits for its configuration".to_owned())
     } else {

@@ -5,16 +5,19 @@
 
 use kaniward_client::agent::Order;
 
-use super::{Action, Blocker, ClusterState, Decision, Node, listed};
-use crate::kanidm::pin::{History, Pin};
+use super::step::{Action, Decision};
+use crate::{
+    kanidm::state::{ClusterState, History, Node, Pin, names_of},
+    runtime::conditions::Blocker,
+};
 
 pub const RESTORING: &str = "Restoring";
 
 /// The servers that may still have clients or peers. A pod that has yet to start will know better.
-pub fn unquiet(state: &ClusterState) -> Vec<&Node> {
+pub fn still_serving(state: &ClusterState) -> Vec<&Node> {
     let is_quiet = |node: &Node| {
         node.pod.as_ref().is_none_or(|pod| !pod.started)
-            || node.says(|report| report.quiet && report.epoch == state.pin.history.epoch)
+            || node.reports(|report| report.quiet && report.epoch == state.pin.history.epoch)
     };
     state.nodes.iter().chain(&state.idle).filter(|node| !is_quiet(node)).collect()
 }
@@ -50,11 +53,11 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
     let Some(node) = node else {
         return wait("it has been scaled away".to_owned());
     };
-    match (&unquiet(state)[..], &node.report, node.last_failure()) {
-        (awaited @ [_, ..], ..) => wait(format!("waiting for {} to stop serving", listed(awaited.iter().copied()))),
+    match (&still_serving(state)[..], &node.report, node.last_failure()) {
+        (awaited @ [_, ..], ..) => wait(format!("waiting for {} to stop serving", names_of(awaited.iter().copied()))),
         (_, Err(why), _) => wait(why.clone()),
         // That agent would insist on `database verify`. The file waits on the volume meanwhile.
-        _ if node.has_first_agent() => {
+        _ if node.has_replaceable_old_agent() => {
             let note = format!("Replacing {}, whose agent is too old to restore every backup", node.name);
             Some(Action::Replace { node: node.name.clone() }.because(RESTORING, note).into())
         }

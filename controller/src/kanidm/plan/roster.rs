@@ -7,20 +7,21 @@ use kaniward_api::{
 };
 use kaniward_client::roster::{Entry, Roster};
 
-use super::{ClusterState, Node, scale};
+use super::scale;
+use crate::kanidm::state::{ClusterState, Node};
 
 /// Kanidm's certificates last four years. A month leaves time to pass a new one to other clusters.
 const RENEW_BEFORE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub fn build(state: &ClusterState) -> Roster {
-    let is_covered = scale::is_covered(state);
+    let has_successor = scale::has_successor(state);
     let entry = |node: &Node| Entry {
         pod: node.name.clone(),
         https: address(&node.pod_host, HTTPS_PORT.into()),
         replication: address(&node.host, REPLICATION_PORT.into()),
         certificate: node.known_certificate().map(|certificate| certificate.text.clone()),
         read_only: node.is_read_only(),
-        leaving: !node.wanted && is_covered,
+        leaving: !node.wanted && has_successor,
         claim: node.claim.as_ref().map(|claim| claim.uid.clone()),
     };
     Roster {

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use kaniward_api::kanidm::Role;
 
-use super::{Action, ClusterState, Node, Step};
+use super::step::{Action, Step};
+use crate::kanidm::state::{ClusterState, Node, TakeoverRecord};
 
 /// The pods that the Service selects.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,8 +22,8 @@ pub enum Endpoints {
 
 /// What the Service should select before any step is taken. Only a step moves it from one active server to another.
 pub fn endpoints(state: &ClusterState) -> Endpoints {
-    // Kaniop's servers find each other through this Service.
-    if state.pin.history.takeover.as_ref().is_some_and(crate::kanidm::takeover::Takeover::keeps_old_names) {
+    // Servers that are being taken over still find each other through this Service.
+    if state.pin.history.takeover.as_ref().is_some_and(TakeoverRecord::keeps_old_names) {
         return Endpoints::All;
     }
     let best = || best(state, &[]);

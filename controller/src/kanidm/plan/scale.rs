@@ -4,28 +4,34 @@ use jiff::SignedDuration;
 use kaniward_api::names;
 use kaniward_client::agent::Handover;
 
-use super::{Action, Blocker, ClusterState, Decision, Node};
+use super::step::{Action, Decision};
+use crate::{
+    kanidm::state::{ClusterState, Node},
+    runtime::conditions::Blocker,
+};
 
 /// How long a leaving pod that does not answer is waited for. It may only be restarting.
 const SILENCE: SignedDuration = SignedDuration::from_secs(30);
 
-/// Whether a node that stays has the data, and takes over the clients.
-pub fn is_covered(state: &ClusterState) -> bool {
-    state.wanted().any(|node| state.is_trusted(node) && node.is_ready() && state.is_writable(node) && !node.is_doomed())
+/// Whether a node that stays has the data and can take the clients, so that others may leave.
+pub fn has_successor(state: &ClusterState) -> bool {
+    state.wanted().any(|node| {
+        state.is_trusted(node) && node.is_ready() && state.is_writable(node) && !node.is_claim_terminating()
+    })
 }
 
 /// Whether kept claims must be asked, since nothing that runs is known to hold the data.
 fn is_searching(state: &ClusterState) -> bool {
-    let mut running = state.nodes.iter().filter(|node| node.wanted || node.counted);
+    let mut running = state.nodes.iter().filter(|node| node.wanted || node.in_stateful_set);
     state.pin.uuid.is_none() || running.all(|node| node.database().is_some() && !state.is_member(node))
 }
 
 /// Whether a stopped node must run again to hand its changes over: it was the last to serve before a scale
 /// to zero, and the groups that have come since may hold only an older state.
-pub fn is_recalled(state: &ClusterState, node: &Node) -> bool {
+pub fn must_run_again(state: &ClusterState, node: &Node) -> bool {
     let last = &state.pin.history.groups;
     let is_left_out = last.contains(&node.group) && !state.wanted().any(|wanted| last.contains(&wanted.group));
-    is_left_out && node.ordinal == 0 && !node.counted && !node.is_read_only()
+    is_left_out && node.ordinal == 0 && !node.in_stateful_set && !node.is_read_only()
 }
 
 /// What has become of the changes on a node that is told to leave.
@@ -44,10 +50,11 @@ fn handover(state: &ClusterState, node: &Node) -> Handover {
 /// What a node's claim should be marked with. The mark is set before the pod goes, since the
 /// knowledge that nothing is lost would go with it.
 fn release<'a>(state: &'a ClusterState, node: &Node) -> Option<&'a String> {
-    let is_done = !node.wanted && is_covered(state) && handover(state, node) == Handover::Done;
+    let is_done = !node.wanted && has_successor(state) && handover(state, node) == Handover::Done;
     state.pin.uuid.as_ref().filter(|_| is_done && state.deletes_claims)
 }
 
+/// Whether a node should have a pod.
 fn stays(state: &ClusterState, node: &Node) -> bool {
     let has_volume =
         node.claim.as_ref().is_some_and(|claim| claim.bound) || (node.is_ephemeral() && state.may_hold_data(node));
@@ -56,17 +63,17 @@ fn stays(state: &ClusterState, node: &Node) -> bool {
     } else if !has_volume || state.wanted().next().is_none() {
         // Scaling to zero is a request to stop, and every claim is kept.
         false
-    } else if is_recalled(state, node) {
+    } else if must_run_again(state, node) {
         true
-    } else if is_covered(state) {
+    } else if has_successor(state) {
         let is_unmarked = node
             .claim
             .as_ref()
             .zip(release(state, node))
             .is_some_and(|(claim, mark)| claim.released.as_ref() != Some(mark));
-        node.counted && (handover(state, node) == Handover::Pending || is_unmarked)
+        node.in_stateful_set && (handover(state, node) == Handover::Pending || is_unmarked)
     } else {
-        node.counted || is_searching(state)
+        node.in_stateful_set || is_searching(state)
     }
 }
 
@@ -80,7 +87,7 @@ pub fn decide(state: &ClusterState) -> Decision {
     let marks = state.nodes.iter().filter_map(|node| {
         let claim = node.claim.as_ref()?;
         let mark = release(state, node);
-        let action = Action::Mark { node: node.name.clone(), released: mark.cloned() };
+        let action = Action::MarkClaim { node: node.name.clone(), released: mark.cloned() };
         (claim.released.as_ref() != mark).then(|| match mark {
             Some(_) => action.because("ClaimReleased", format!("Nothing is only on the claim of {}", node.name)),
             None => action.because("ClaimRetained", format!("Keeping the claim of {} after all", node.name)),
@@ -89,14 +96,14 @@ pub fn decide(state: &ClusterState) -> Decision {
     let is_spare = |node: &&Node| {
         let is_released =
             node.claim.as_ref().is_some_and(|claim| claim.released.is_some() && claim.released == state.pin.uuid);
-        is_released && state.deletes_claims && is_covered(state) && !node.counted && node.pod.is_none()
+        is_released && state.deletes_claims && has_successor(state) && !node.in_stateful_set && node.pod.is_none()
     };
     let deletions = state.idle.iter().filter(is_spare).map(|node| {
         let note = format!("Deleting claim {}, as whenScaled asks", names::claim(&node.name));
         Action::DeleteClaim { node: node.name.clone() }.because("ClaimDeleted", note)
     });
 
-    let why = if is_covered(state) {
+    let why = if has_successor(state) {
         "until a server that stays has its changes"
     } else {
         "until another server has the data"
@@ -107,6 +114,7 @@ pub fn decide(state: &ClusterState) -> Decision {
 
 /// The nodes that are being stopped without proof that their last changes have reached a peer.
 pub fn abandoned(state: &ClusterState) -> impl Iterator<Item = &Node> {
-    let is_abandoned = |node: &&Node| node.counted && is_covered(state) && handover(state, node) == Handover::Abandoned;
+    let is_abandoned =
+        |node: &&Node| node.in_stateful_set && has_successor(state) && handover(state, node) == Handover::Abandoned;
     state.idle.iter().filter(is_abandoned).filter(|node| node.claim.as_ref().is_some_and(|claim| claim.bound))
 }

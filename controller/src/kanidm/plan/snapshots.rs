@@ -1,12 +1,22 @@
 //! When to take a snapshot, which to prune, and which one a cluster without volumes starts from.
 
 use jiff::{SignedDuration, Timestamp};
-use kaniward_api::backup::LATEST;
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaimSpec, TypedLocalObjectReference},
+    apimachinery::pkg::api::resource::Quantity,
+};
+use kaniward_api::{
+    backup::{LATEST, SNAPSHOT_GROUP, SNAPSHOT_KIND},
+    quantity::exceeds,
+};
+use kube::api::ObjectMeta;
 
-use super::Blocker;
+use crate::runtime::conditions::Blocker;
 
 /// After this, a snapshot that is neither ready nor failed no longer holds the next one up.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
+
+pub const FAILED: &str = "SnapshotFailed";
 
 /// A VolumeSnapshot in the Kanidm's namespace that is not being deleted.
 #[derive(Clone, Debug, Default)]
@@ -17,8 +27,12 @@ pub struct Snapshot {
     pub error: Option<String>,
     /// Its domain, if this Kanidm's schedule took it.
     pub domain: Option<String>,
+    /// The least size of a claim that is filled from it.
+    pub restore_size: Option<Quantity>,
+    pub metadata: ObjectMeta,
 }
 
+/// The schedule of one Kanidm.
 pub struct Policy<'a> {
     pub period: SignedDuration,
     pub retained: usize,
@@ -45,7 +59,14 @@ impl Policy<'_> {
         now.duration_since(start) >= if is_pending { self.period.max(PATIENCE) } else { self.period }
     }
 
-    /// Only ready ones count, so failures never push a good one out.
+    /// The error of our newest snapshot that has ended, if it failed.
+    pub fn failure(&self, all: &[Snapshot]) -> Option<Blocker> {
+        let ended = self.own(all).into_iter().find(|snapshot| snapshot.ready || snapshot.error.is_some())?;
+        let message = format!("VolumeSnapshot {}: {}", ended.name, ended.error.as_deref().unwrap_or_default());
+        (!ended.ready).then(|| Blocker::new(FAILED, message))
+    }
+
+    /// Those to delete. Only ready ones count, so failures never push a good one out.
     pub fn surplus<'a>(&self, all: &'a [Snapshot]) -> Vec<&'a Snapshot> {
         let own = self.own(all);
         let old = own.iter().filter(|snapshot| snapshot.ready).skip(self.retained.max(1));
@@ -71,6 +92,22 @@ pub fn resolve<'a>(source: &str, all: &'a [Snapshot], pin: Option<&String>) -> R
     }
 }
 
+/// `spec`, filled from a snapshot, and at least as large as that.
+pub fn filled_from(mut spec: PersistentVolumeClaimSpec, snapshot: &Snapshot) -> PersistentVolumeClaimSpec {
+    spec.data_source = Some(TypedLocalObjectReference {
+        api_group: Some(SNAPSHOT_GROUP.to_owned()),
+        kind: SNAPSHOT_KIND.to_owned(),
+        name: snapshot.name.clone(),
+    });
+    let size = spec.resources.as_mut().and_then(|resources| resources.requests.as_mut()?.get_mut("storage"));
+    if let Some((size, needed)) =
+        size.zip(snapshot.restore_size.as_ref()).filter(|(size, needed)| exceeds(needed, size))
+    {
+        size.clone_from(needed);
+    }
+    spec
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -87,6 +124,7 @@ mod tests {
             ready: "rou".contains(letter),
             error: (letter == 'f').then(String::new),
             domain: (letter != 'u').then(|| if letter == 'o' { "other" } else { "own" }.to_owned()),
+            ..Snapshot::default()
         };
         (1..).zip(letters.chars()).map(snapshot).collect()
     }
@@ -112,6 +150,13 @@ mod tests {
             let all = history(letters);
             let names: Vec<_> = policy(retained).surplus(&all).iter().map(|snapshot| snapshot.name.as_str()).collect();
             assert_eq!(names.join(" "), pruned, "{letters}");
+        }
+    }
+
+    #[test]
+    fn a_failure_is_reported_until_a_later_snapshot_is_ready() {
+        for (letters, has_failed) in [("", false), ("rf", true), ("rfp", true), ("rfr", false), ("fu", true)] {
+            assert_eq!(policy(1).failure(&history(letters)).is_some(), has_failed, "{letters}");
         }
     }
 

@@ -4,7 +4,10 @@
 
 use kaniward_api::{KanidmSpec, rules::check_version, version::Minor};
 
-use super::{Blocker, ClusterState, listed};
+use crate::{
+    kanidm::state::{ClusterState, Node, names_of},
+    runtime::conditions::Blocker,
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Gate<'a> {
@@ -34,12 +37,12 @@ pub fn gate<'a>(state: &'a ClusterState, spec: &KanidmSpec, deployed: &[&str]) -
     }
     // Different minors do not replicate, so every node must have caught up or left beforehand.
     let is_set =
-        |node: &&super::Node| node.wanted && node.is_ready() && state.is_trusted(node) && node.minor() == Some(running);
+        |node: &&Node| node.wanted && node.is_ready() && state.is_trusted(node) && node.minor() == Some(running);
     let awaited: Vec<_> = state.nodes.iter().filter(|node| !is_set(node)).collect();
     if let Some(writer) = state.writer().filter(|_| awaited.is_empty()) {
         return Gate::Ask(&writer.name);
     }
-    let what = if awaited.is_empty() { "a server".to_owned() } else { listed(awaited) };
+    let what = if awaited.is_empty() { "a server".to_owned() } else { names_of(awaited) };
     let message = format!(
         "The upgrade to {wanted} waits for {what} to be Ready on {running}, or gone. \
          disableUpgradeChecks overrides that"
@@ -48,7 +51,7 @@ pub fn gate<'a>(state: &'a ClusterState, spec: &KanidmSpec, deployed: &[&str]) -
 }
 
 /// What follows from Kanidm's own check.
-pub fn judge(objections: &[String]) -> Option<Blocker> {
+pub fn blocker_for(objections: &[String]) -> Option<Blocker> {
     let message = format!(
         "Kanidm's upgrade check objects: {}. Correct those entries, or set disableUpgradeChecks",
         objections.join("; ")

@@ -9,7 +9,7 @@ use kaniward_api::{
 };
 use serde_json::{Value, json};
 
-use super::without_nulls;
+use super::child::without_nulls;
 use crate::runtime::Error;
 
 /// How often a server asks its peers for changes, in seconds. Kanidm's own 15 would delay readiness.

@@ -6,7 +6,7 @@ use kaniward_api::{
 };
 use serde_json::{Value, json};
 
-use super::{containers, pod::pod_spec, without_nulls};
+use super::{child::without_nulls, containers, pod::pod_spec};
 use crate::runtime::Settings;
 
 /// Where a volume is mounted, and its source.

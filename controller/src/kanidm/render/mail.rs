@@ -5,10 +5,11 @@ use kaniward_api::{
     kanidm::MailSender,
     version::{Minor, RELAY_URL_SINCE},
 };
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Child, without_nulls};
+use super::child::{Child, without_nulls};
 use crate::runtime::Error;
 
 pub const MAIL_SENDER_FILE: &str = "mail-sender.toml";
@@ -22,23 +23,23 @@ const NOBODY: i64 = 65534;
 pub fn mail_config(
     spec: &KanidmSpec,
     mail: &MailSender,
-    token: &str,
-    [username, password]: &[String; 2],
+    token: &SecretString,
+    [username, password]: &[SecretString; 2],
     authority: Option<&str>,
 ) -> Result<Vec<(&'static str, String)>, Error> {
     let takes_url = Minor::of_image(&mail.image(spec.image())).is_none_or(|minor| minor >= RELAY_URL_SINCE);
     let host = Url::parse(&mail.relay).ok().and_then(|url| url.host_str().map(str::to_owned));
     let name = spec.domain_appearance.as_ref().and_then(|look| look.display_name.clone());
     let sender = json!({
-        "token": token,
+        "token": token.expose_secret(),
         "schedule": schedule(mail.queue_poll_interval_seconds.unwrap_or(5)),
         "instance_display_name": name.unwrap_or_else(|| spec.domain.clone()),
         "instance_url": spec.origin(),
         "mail_from_address": mail.from_address,
         "mail_reply_to_address": mail.reply_to_address.as_ref().unwrap_or(&mail.from_address),
         "mail_relay": host.as_ref().filter(|_| !takes_url).unwrap_or(&mail.relay),
-        "mail_username": username,
-        "mail_password": password,
+        "mail_username": username.expose_secret(),
+        "mail_password": password.expose_secret(),
         "mail_connect_timeout_seconds": mail.connect_timeout_seconds.unwrap_or(15),
     });
     let authority = authority.filter(|pem| !pem.is_empty());

@@ -1,5 +1,6 @@
 //! From a spec to the objects that it stands for. No I/O.
 
+mod child;
 mod config;
 mod containers;
 mod job;
@@ -14,42 +15,51 @@ use k8s_openapi::ByteString;
 use kaniward_api::{
     Kanidm,
     kanidm::ReplicaGroup,
+    layout,
     names::{self, Map, REPLICA_LABEL, SECRET_TYPE_LABEL},
 };
-use kube::Resource;
-use serde_json::{Value, json};
+use serde_json::json;
 
+pub use child::Child;
 pub use config::server_config;
 pub use job::{Mount, job_spec};
 pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
 pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH};
 
-use super::plan::routing::Endpoints;
+use super::{
+    plan::{self, routing::Endpoints},
+    state::{ClusterState, Node},
+};
 use crate::runtime::Settings;
 
-/// One object to apply. Its `apiVersion` is left to whoever knows what the cluster serves.
-#[derive(Clone, Debug)]
-pub struct Child {
-    pub kind: &'static str,
-    pub name: String,
-    pub object: Value,
+/// Every child but the mail sender, for the servers that should run now.
+///
+/// `groups` are all that exist or should. Without `may_start`, each is rendered with no pod.
+pub fn desired(
+    kanidm: &Kanidm,
+    settings: &Settings,
+    groups: Vec<ReplicaGroup>,
+    state: &ClusterState,
+    may_start: bool,
+) -> Vec<Child> {
+    let sized = |group: ReplicaGroup| {
+        let nodes = state.nodes.iter().filter(|node| may_start && node.group == group.name);
+        let replicas = i32::try_from(nodes.count()).ok()?;
+        let is_in_spec = kanidm.spec.replica_groups.iter().any(|each| each.name == group.name);
+        (is_in_spec || replicas > 0).then_some(ReplicaGroup { replicas, ..group })
+    };
+    let groups: Vec<_> = groups.into_iter().filter_map(sized).collect();
+    let mut files: Map =
+        state.nodes.iter().map(|node| (layout::config_file(&node.name), node.settings.clone())).collect();
+    files.insert(layout::ROSTER_FILE.to_owned(), plan::roster::text(&state.roster));
+
+    let mut all = children(kanidm, settings, &groups, &files, &plan::routing::endpoints(state));
+    let publish = |node: &Node| Some(certificate_secret(kanidm, &node.name, &node.known_certificate()?.text));
+    all.extend(state.with_volumes().filter_map(publish));
+    all
 }
 
-impl Child {
-    /// Nothing is copied from the Kanidm's own metadata: Argo CD would take the child for its own.
-    fn new(kanidm: &Kanidm, kind: &'static str, name: String, mut object: Value) -> Self {
-        let metadata = json!({
-            "name": name,
-            "namespace": kanidm.metadata.namespace,
-            "labels": kanidm.names().labels(),
-            "ownerReferences": [kanidm.controller_owner_ref(&())],
-        });
-        json_patch::merge(&mut object, &json!({"kind": kind, "metadata": metadata}));
-        Self { kind, name, object: without_nulls(object) }
-    }
-}
-
-/// Every child. What a pod mounts comes before the StatefulSets that would start it.
+/// The children that follow from the spec. What a pod mounts comes before the StatefulSets that would start it.
 ///
 /// `groups` are those that should run, and `files` is what their agents should find mounted.
 pub fn children(
@@ -73,7 +83,7 @@ pub fn children(
 pub const CERTIFICATE_KEY: &str = "tls.der.b64url";
 
 /// The Secret from which other clusters, and this one while the node is down, learn its certificate.
-pub fn certificate_secret(kanidm: &Kanidm, pod: &str, certificate: &str) -> Child {
+fn certificate_secret(kanidm: &Kanidm, pod: &str, certificate: &str) -> Child {
     let annotations = kanidm.spec.service.as_ref().map(|service| &service.annotations);
     let object = json!({
         "metadata": {"labels": {SECRET_TYPE_LABEL: "replica-cert", REPLICA_LABEL: pod}, "annotations": annotations},
@@ -90,15 +100,4 @@ fn disruption_budget(kanidm: &Kanidm) -> Child {
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     });
     Child::new(kanidm, "PodDisruptionBudget", kanidm.names().0.to_owned(), json!({"spec": spec}))
-}
-
-/// An absent option is written as null here, and must be absent in what is applied.
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            fields.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
-        }
-        Value::Array(items) => items.into_iter().filter(|item| !item.is_null()).map(without_nulls).collect(),
-        other => other,
-    }
 }

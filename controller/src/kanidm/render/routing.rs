@@ -8,7 +8,8 @@ use kaniward_api::{
 };
 use serde_json::{Value, json};
 
-use super::{Child, Endpoints};
+use super::child::Child;
+use crate::kanidm::plan::routing::Endpoints;
 
 pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
     let names = kanidm.names();

@@ -4,7 +4,10 @@ use kaniward_api::{Kanidm, kanidm::ReplicaGroup, layout, names::WRITABLE_LABEL};
 use kaniward_certs::digest;
 use serde_json::{Value, json};
 
-use super::{Child, pod::pod_spec, without_nulls};
+use super::{
+    child::{Child, without_nulls},
+    pod::pod_spec,
+};
 use crate::runtime::Settings;
 
 /// On the pod template: a digest of everything that is worth replacing a pod for.

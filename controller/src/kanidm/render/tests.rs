@@ -1,5 +1,7 @@
 use kaniward_api::{kanidm::Routing, layout::BIN_DIR};
 
+use serde_json::Value;
+
 use super::*;
 
 fn sample(name: &str) -> Kanidm {
@@ -107,7 +109,7 @@ fn no_text_breaks_out_of_its_toml_value() {
         spec.origin = Some(text.to_owned());
         mail.from_address = text.to_owned();
         let server = server_config(&spec, kaniward_api::kanidm::Role::WriteReplica, text).unwrap();
-        let sender = mail_config(&spec, &mail, text, &[text, text].map(str::to_owned), None).unwrap().remove(0).1;
+        let sender = mail_config(&spec, &mail, &text.into(), &[text, text].map(Into::into), None).unwrap().remove(0).1;
         [server, sender].map(|file| file.parse::<toml::Table>().unwrap())
     };
     let keys = |files: &[toml::Table; 2]| {

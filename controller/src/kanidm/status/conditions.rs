@@ -3,24 +3,29 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{Finding, Kanidm, annotations::REINITIALIZE, kanidm::Snapshots};
 
-use super::{Assessment, DIRECTORY_SYNCED, PROGRESSING, READY, REPLICA_FAILURE, TLS_SECRET_READY, why_unready};
+use super::outcome::Outcome;
 use crate::{
     kanidm::{
-        mail,
         observe::Observed,
-        passwords,
-        plan::{Blocker, ClusterState, Node, domain, references, rollout::CHANGE_WAITING},
-        spec, takeover, tokens,
+        plan::{accounts, domain, passwords, references, rollout::CHANGE_WAITING, spec},
+        provision::mail,
+        state::{ClusterState, Node},
     },
-    runtime::conditions::Conditions,
+    runtime::conditions::{Blocker, Conditions, PAUSED},
 };
+
+pub const READY: &str = "Ready";
+pub const PROGRESSING: &str = "Progressing";
+pub const TLS_SECRET_READY: &str = "TlsSecretReady";
+pub const DIRECTORY_SYNCED: &str = "DirectorySynced";
+pub const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 /// All that the conditions are drawn from.
 pub struct Evidence<'a> {
     pub kanidm: &'a Kanidm,
     pub observed: &'a Observed,
     pub state: &'a ClusterState,
-    pub found: &'a Assessment,
+    pub outcome: &'a Outcome,
 }
 
 impl Evidence<'_> {
@@ -39,24 +44,24 @@ impl Evidence<'_> {
     }
 
     fn rejected(&self) -> Option<Blocker> {
-        Blocker::joined("ChildRejected", &self.found.children.failures)
+        Blocker::joined("ChildRejected", &self.outcome.children.failures)
     }
 
     /// Why the Kanidm is not Ready.
     fn first_cause(&self) -> Option<Blocker> {
         // These wait for a person, or were asked for, and the servers may be perfectly usable.
-        const TOLERATED: [&str; 4] = [spec::PAUSED, CHANGE_WAITING, passwords::NEEDED, tokens::NO_TOKEN];
-        let found = self.found;
-        let plan = &self.found.plan;
-        let is_paused = found.freeze.as_ref().is_some_and(|blocker| blocker.reason == spec::PAUSED);
+        const TOLERATED: [&str; 4] = [PAUSED, CHANGE_WAITING, passwords::NEEDED, accounts::NO_TOKEN];
+        let outcome = self.outcome;
+        let plan = &self.outcome.plan;
+        let is_paused = outcome.freeze.as_ref().is_some_and(|blocker| blocker.reason == PAUSED);
         let mut causes = vec![
-            found.freeze.clone(),
+            outcome.freeze.clone(),
             self.rejected(),
-            self.observed.tokens.name_taken.clone(),
-            found.seed.clone(),
+            self.observed.tokens.0.not_ours().cloned(),
+            outcome.seed.clone(),
             self.state.wanted().next().is_none().then(|| Blocker::new("ScaledToZero", "The spec asks for no server")),
             self.observed.tls.fault.clone(),
-            Blocker::joined("StepFailed", &found.failures),
+            Blocker::joined("StepFailed", &outcome.failures),
             // Waiting for a node says less than why that node is silent.
             plan.domain.clone().filter(|blocker| blocker.reason != domain::WAITING || self.state.silent().is_empty()),
             plan.refresh.clone(),
@@ -65,18 +70,25 @@ impl Evidence<'_> {
         ];
         if !is_paused {
             causes.extend(
-                [&plan.rollout, &found.upgrade.blocker, &plan.scale, &found.passwords, &found.tokens].map(Clone::clone),
+                [
+                    &plan.rollout,
+                    &outcome.upgrade.blocker,
+                    &plan.scale,
+                    &outcome.provisioned.passwords,
+                    &outcome.provisioned.tokens,
+                ]
+                .map(Clone::clone),
             );
             // A pod that must not be replaced keeps the takeover waiting for a person.
             let is_stuck = plan.rollout.as_ref().is_some_and(|blocker| blocker.reason == CHANGE_WAITING);
-            causes.push(takeover::standing(self.kanidm, self.state).and_then(Result::err).filter(|_| !is_stuck));
+            causes.push(outcome.takeover.clone().and_then(Result::err).filter(|_| !is_stuck));
         }
         causes.into_iter().flatten().find(|blocker| !TOLERATED.contains(&blocker.reason))
     }
 
     fn servers(&self, all: &mut Conditions<'_>) {
-        let found = self.found;
-        let plan = &self.found.plan;
+        let outcome = self.outcome;
+        let plan = &self.outcome.plan;
         let none_ready = (!self.state.nodes.iter().any(Node::is_available))
             .then(|| Blocker::new("NoReplicaReady", "No server is available"));
         all.good("Available", none_ready.as_ref(), "ReplicaReady", "At least one server is available");
@@ -87,27 +99,27 @@ impl Evidence<'_> {
             .is_none()
             .then(|| Blocker::new("AdminSecretMissing", "The admin Secret does not exist yet"));
         all.good("Initialized", no_secret.as_ref(), "AdminSecretExists", "The admin Secret exists");
-        if let Some(freeze) = &found.freeze {
+        if let Some(freeze) = &outcome.freeze {
             all.set(PROGRESSING, "False", freeze.reason, &freeze.message);
         } else {
             let unready = self.unready();
-            let moving = [&plan.rollout, &found.upgrade.blocker, &plan.refresh, &unready, &plan.scale]
+            let moving = [&plan.rollout, &outcome.upgrade.blocker, &plan.refresh, &unready, &plan.scale]
                 .into_iter()
                 .flatten()
                 .next();
             all.bad(PROGRESSING, moving, "NotProgressing", "Every server matches the spec");
         }
-        let refused = Blocker::joined("FailedCreate", self.observed.refusals.values());
+        let refused = Blocker::joined("FailedCreate", self.observed.failed_creates.values());
         all.bad(REPLICA_FAILURE, refused.as_ref(), "NoReplicaFailure", "No pod was refused");
     }
 
     fn objects(&self, all: &mut Conditions<'_>) {
-        let found = self.found;
+        let outcome = self.outcome;
         let spec = &self.kanidm.spec;
-        let freeze = self.found.freeze.as_ref();
-        let warnings = Blocker::joined("Warnings", found.findings.iter().map(Finding::to_string));
+        let freeze = self.outcome.freeze.as_ref();
+        let warnings = Blocker::joined("Warnings", outcome.findings.iter().map(Finding::to_string));
         let warnings = warnings.unwrap_or_else(|| Blocker::new("Valid", "No rule objects"));
-        all.good("SpecValid", spec::invalid(&found.findings).as_ref(), warnings.reason, &warnings.message);
+        all.good("SpecValid", spec::invalid(&outcome.findings).as_ref(), warnings.reason, &warnings.message);
 
         all.good("ChildrenApplied", self.rejected().as_ref().or(freeze), "Applied", "The API server took every child");
         all.good(
@@ -119,7 +131,7 @@ impl Evidence<'_> {
         if spec.persistent_storage().is_some() {
             all.good(
                 "StorageSized",
-                found.storage.as_ref().or(freeze),
+                outcome.storage.as_ref().or(freeze),
                 "Sized",
                 "No claim is smaller than the spec asks",
             );
@@ -127,7 +139,7 @@ impl Evidence<'_> {
         if spec.domain_appearance.is_some() {
             all.good(
                 "AppearanceApplied",
-                found.appearance.blocker.as_ref(),
+                outcome.provisioned.appearance.as_ref(),
                 "Applied",
                 "Kanidm has the name and the logo",
             );
@@ -137,13 +149,13 @@ impl Evidence<'_> {
                 .then(|| Blocker::new("MailSenderStarting", "Its pod is not available"));
             all.good(
                 "MailSenderReady",
-                found.mail.as_ref().or(stopped.as_ref()),
+                outcome.provisioned.mail.as_ref().or(stopped.as_ref()),
                 "Running",
                 "The mail sender has a token and runs",
             );
         }
         if spec.gateway.is_some() {
-            let missing = found
+            let missing = outcome
                 .children
                 .unserved
                 .iter()
@@ -158,12 +170,12 @@ impl Evidence<'_> {
     }
 
     fn backups(&self, all: &mut Conditions<'_>) {
-        let found = self.found;
+        let outcome = self.outcome;
         let spec = &self.kanidm.spec;
         if spec.backup.is_some() {
             let failure =
                 |node: &Node| Some(format!("{}: {}", node.name, node.report.as_ref().ok()?.backup_failure.as_ref()?));
-            let none = self.state.backup_source().is_none().then(passwords::untested);
+            let none = self.state.backup_source().is_none().then(Blocker::untested);
             let failed = Blocker::joined("BackupFailed", self.state.serving().filter_map(failure));
             all.good("BackupsWorking", failed.or(none).as_ref(), "Scheduled", "The last scheduled backup did not fail");
         }
@@ -178,7 +190,7 @@ impl Evidence<'_> {
         if spec.snapshots.as_ref().is_some_and(Snapshots::is_enabled) {
             all.good(
                 "SnapshotsWorking",
-                found.snapshots.as_ref().or(found.freeze.as_ref()),
+                outcome.snapshots.as_ref().or(outcome.freeze.as_ref()),
                 "Scheduled",
                 "The last snapshot did not fail",
             );
@@ -186,23 +198,23 @@ impl Evidence<'_> {
     }
 
     fn domain(&self, all: &mut Conditions<'_>) {
-        let found = self.found;
+        let outcome = self.outcome;
         let pin = &self.state.pin;
-        all.good("DomainPinned", found.plan.domain.as_ref(), "Pinned", "The domain is pinned");
+        all.good("DomainPinned", outcome.plan.domain.as_ref(), "Pinned", "The domain is pinned");
         all.good(
             "AdminPasswordsValid",
-            found.passwords.as_ref(),
+            outcome.provisioned.passwords.as_ref(),
             "Tested",
             "Both passwords in the admin Secret log in",
         );
-        let no_token = self.observed.tokens.name_taken.as_ref().or(found.tokens.as_ref());
+        let no_token = self.observed.tokens.0.not_ours().or(outcome.provisioned.tokens.as_ref());
         all.good("Managed", no_token, "ApiTokenValid", "Kaniward has an API token");
-        all.good(DIRECTORY_SYNCED, found.directory.as_ref(), "Synced", "Identities are compared with their entries");
-        if let Some(standing) = takeover::standing(self.kanidm, self.state) {
-            all.good("TakenOver", standing.as_ref().err(), "TakenOver", standing.as_deref().unwrap_or_default());
+        all.good(DIRECTORY_SYNCED, outcome.directory.as_ref(), "Synced", "Identities are compared with their entries");
+        if let Some(progress) = &outcome.takeover {
+            all.good("TakenOver", progress.as_ref().err(), "TakenOver", progress.as_deref().unwrap_or_default());
         }
         if !self.kanidm.spec.external_nodes().is_empty() {
-            let faults = || self.observed.peer_certificates.iter().filter_map(|found| found.as_ref().err());
+            let faults = || self.observed.peer_certificates.iter().filter_map(|each| each.as_ref().err());
             let required = Blocker::joined("PeerCertificateMissing", faults().filter(|fault| fault.is_error()));
             let optional = Blocker::joined("OptionalMissing", faults())
                 .unwrap_or_else(|| Blocker::new("Found", "Every peer has a certificate"));
@@ -216,5 +228,12 @@ impl Evidence<'_> {
             let own = (!pin.history.joined).then(|| Blocker::new("HoldsOwnDomain", message));
             all.good("Joined", own.as_ref(), "Joined", "The domain was taken from another cluster");
         }
+    }
+}
+
+pub fn why_unready(node: &Node) -> String {
+    match &node.report {
+        Ok(report) => report.unready.clone().unwrap_or_else(|| "the pod is not available yet".to_owned()),
+        Err(reason) => reason.clone(),
     }
 }

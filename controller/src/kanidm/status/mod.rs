@@ -1,94 +1,45 @@
-//! Saying what was found: conditions, counts, and an Event when something goes wrong.
+//! Saying what a pass found: conditions, counts, metrics, and an Event when something goes wrong.
 
 mod conditions;
+mod events;
+pub mod metrics;
+mod outcome;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kaniward_api::{
-    Findings, Kanidm, KanidmStatus,
+    Kanidm, KanidmStatus,
     kanidm::{ReplicaState, ReplicaStatus, VersionStatus, image_tag},
 };
 use kube::{
     Resource, ResourceExt,
     api::{DynamicObject, ObjectMeta},
-    runtime::events::EventType,
 };
-use serde_json::json;
+
+pub use outcome::Outcome;
 
 use super::{
-    appearance::Appearance,
-    children, claims, kanidms, mail,
+    apply::upgrade::UpgradeCheck,
+    context::{Context, resource},
     observe::Observed,
-    passwords,
-    plan::{
-        Blocker, ClusterState, Node, Plan, domain, restore::RESTORING, rollout::CHANGE_WAITING,
-        roster::certificate_fault, upgrade,
-    },
-    resource, spec, takeover,
-    upgrade::Clearance,
+    plan::{roster::certificate_fault, upgrade},
+    provision::mail,
+    state::{ClusterState, Node},
 };
 use crate::runtime::{
     Error,
-    conditions::{Conditions, UNTESTED},
-    images::DOWNLOADING,
-    kube::Kube,
+    conditions::{Blocker, Conditions},
 };
-use conditions::Evidence;
-
-const READY: &str = "Ready";
-const PROGRESSING: &str = "Progressing";
-pub const TLS_SECRET_READY: &str = "TlsSecretReady";
-pub const DIRECTORY_SYNCED: &str = "DirectorySynced";
-const REPLICA_FAILURE: &str = "ReplicaFailure";
-
-/// What a pass has concluded.
-#[derive(Default)]
-pub struct Assessment {
-    pub findings: Findings,
-    pub freeze: Option<Blocker>,
-    pub upgrade: Clearance,
-    pub children: children::Outcome,
-    pub plan: Plan,
-    pub passwords: Option<Blocker>,
-    pub tokens: Option<Blocker>,
-    pub storage: Option<Blocker>,
-    /// Why no server may start.
-    pub seed: Option<Blocker>,
-    pub snapshots: Option<Blocker>,
-    pub appearance: Appearance,
-    pub mail: Option<Blocker>,
-    /// Why drift in the directory goes uncorrected.
-    pub directory: Option<Blocker>,
-    /// Steps that were tried in vain.
-    pub failures: Vec<String>,
-    pub acted: bool,
-}
-
-impl Assessment {
-    pub fn new(freeze: Option<Blocker>, findings: Findings, stored: &KanidmStatus) -> Self {
-        Self {
-            findings,
-            freeze,
-            passwords: Some(passwords::untested()),
-            tokens: Some(passwords::untested()),
-            appearance: Appearance {
-                blocker: Some(passwords::untested()),
-                image: stored.domain_appearance_image.clone(),
-            },
-            mail: Some(passwords::untested()),
-            ..Self::default()
-        }
-    }
-}
+use conditions::{Evidence, PROGRESSING, READY, why_unready};
 
 pub fn build(
     kanidm: &Kanidm,
     observed: &Observed,
     state: &ClusterState,
-    found: &Assessment,
+    outcome: &Outcome,
     stored: &KanidmStatus,
-    now: Timestamp,
 ) -> KanidmStatus {
+    let now = state.now;
     let wanted = state.wanted().count();
     let available = state.wanted().filter(|node| node.is_available()).count();
     let is_updated = |node: &&Node| node.pod.is_some() && !node.is_outdated() && !node.runs_old_config();
@@ -104,18 +55,18 @@ pub fn build(
         replica_column: format!("{available}/{wanted}"),
         secret_name: observed.admin.0.as_ref().map(ResourceExt::name_any),
         domain_uuid: observed.pin.pin.uuid.clone(),
-        conditions: Evidence { kanidm, observed, state, found }.conditions(Conditions::new(
+        conditions: Evidence { kanidm, observed, state, outcome }.conditions(Conditions::new(
             &stored.conditions,
             &kanidm.metadata,
             now,
         )),
         replica_statuses: state.nodes.iter().map(|node| replica(kanidm, state, node, stored, now)).collect(),
-        version: version(observed, &found.upgrade),
+        version: version(observed, &outcome.upgrade),
         last_backup_time: last_backup(state, stored),
         tls_certificate_expiry: observed.tls.leaf.as_ref().map(|leaf| Time(leaf.not_after)),
         tls_certificate_hosts: observed.tls.leaf.as_ref().map(|leaf| leaf.hosts.clone()),
         active_server: state.active.clone(),
-        domain_appearance_image: found.appearance.image.clone(),
+        domain_appearance_image: outcome.provisioned.logo.clone(),
         mail_sender: mail::status(kanidm, observed),
     }
 }
@@ -150,28 +101,21 @@ fn last_backup(state: &ClusterState, stored: &KanidmStatus) -> Option<Time> {
     newest.map(Time).or_else(|| stored.last_backup_time.clone().filter(|_| stored.domain_uuid == state.pin.uuid))
 }
 
-fn version(observed: &Observed, clearance: &Clearance) -> Option<VersionStatus> {
+fn version(observed: &Observed, check: &UpgradeCheck) -> Option<VersionStatus> {
     let history = &observed.pin.pin.history;
-    let is_refused = clearance.blocker.as_ref().is_some_and(|blocker| blocker.reason == upgrade::REFUSED);
+    let is_refused = check.blocker.as_ref().is_some_and(|blocker| blocker.reason == upgrade::REFUSED);
     Some(VersionStatus {
         image_tag: image_tag(history.image.as_ref()?).to_owned(),
         server: history.version.clone()?,
-        upgrade_check_result: clearance.passed.map(|passed| if passed { "passed" } else { "failed" }.to_owned()),
+        upgrade_check_result: check.passed.map(|passed| if passed { "passed" } else { "failed" }.to_owned()),
         compatibility_result: if is_refused { "incompatible" } else { "compatible" }.to_owned(),
     })
 }
 
-fn why_unready(node: &Node) -> String {
-    match &node.report {
-        Ok(report) => report.unready.clone().unwrap_or_else(|| "the pod is not available yet".to_owned()),
-        Err(reason) => reason.clone(),
-    }
-}
-
 /// The status of a Kanidm that could not be looked at. Only `Ready` speaks for this generation.
-pub fn failed(stored: &KanidmStatus, meta: &ObjectMeta, reason: &str, message: &str, now: Timestamp) -> KanidmStatus {
+pub fn failed(stored: &KanidmStatus, meta: &ObjectMeta, cause: &Blocker, now: Timestamp) -> KanidmStatus {
     let mut conditions = Conditions::new(&stored.conditions, meta, now);
-    conditions.set(READY, "False", reason, message);
+    conditions.set(READY, "False", cause.reason, &cause.message);
     conditions.list.extend(stored.conditions.iter().filter(|old| old.type_ != READY).cloned());
     KanidmStatus { observed_generation: meta.generation, conditions: conditions.list, ..stored.clone() }
 }
@@ -184,61 +128,16 @@ pub fn is_settled(status: &KanidmStatus) -> bool {
     is(READY, "True") && is(PROGRESSING, "False")
 }
 
+/// Stores a status, and records an Event for each condition whose change is worth one.
 pub async fn write(
-    kube: &Kube,
-    namespace: &str,
+    context: &Context,
     object: &DynamicObject,
     stored: &KanidmStatus,
     status: &KanidmStatus,
 ) -> Result<(), Error> {
-    // The uid keeps this off a Kanidm that was created again meanwhile.
-    let patch = json!({"metadata": {"uid": object.uid()}, "status": status});
-    kube.merge_status(&kanidms(kube, namespace), &object.name_any(), &patch).await?;
-
-    let is_news =
-        |new: &&Condition| !stored.conditions.iter().any(|old| old.type_ == new.type_ && old.reason == new.reason);
-    let mut told = vec![];
-    for condition in status.conditions.iter().filter(is_news) {
-        if let Some(type_) = event_type(condition).filter(|_| !told.contains(&&condition.reason)) {
-            kube.event(&object.object_ref(&resource()), type_, &condition.reason, &condition.message).await;
-            told.push(&condition.reason);
-        }
+    context.kanidms(&object.namespace().unwrap_or_default()).patch_status(&object.metadata, status).await?;
+    for (type_, condition) in events::for_changes(&stored.conditions, &status.conditions) {
+        context.kube.event(&object.object_ref(&resource()), type_, &condition.reason, &condition.message).await;
     }
     Ok(())
-}
-
-/// Whether a condition's change is worth an Event. The steps of an ordinary start announce themselves.
-fn event_type(condition: &Condition) -> Option<EventType> {
-    const IN_PASSING: &[&str] = &[
-        "ReplicasNotReady",
-        "ReplicasLeaving",
-        "NoReplicaReady",
-        "AdminSecretMissing",
-        "DomainFounded",
-        "DomainJoined",
-        "DomainPinned",
-        "NodeRefreshed",
-        "VolumeTrusted",
-        "WaitingToRefresh",
-        "RollingOut",
-        "ScaledToZero",
-        "UpgradeWaiting",
-        claims::GROWING,
-        domain::WAITING,
-        UNTESTED,
-        DOWNLOADING,
-        "MailSenderStarting",
-        spec::PAUSED,
-        takeover::TAKING_OVER,
-        RESTORING,
-        "DomainRestored",
-        "RestoreWithdrawn",
-    ];
-    match (condition.type_.as_str(), condition.status.as_str(), condition.reason.as_str()) {
-        (READY, "True", _) => Some(EventType::Normal),
-        (REPLICA_FAILURE, "True", _) | (_, _, CHANGE_WAITING) => Some(EventType::Warning),
-        (PROGRESSING | REPLICA_FAILURE, _, _) => None,
-        (_, "False", reason) if !IN_PASSING.contains(&reason) => Some(EventType::Warning),
-        _ => None,
-    }
 }

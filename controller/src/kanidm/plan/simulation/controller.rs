@@ -7,7 +7,10 @@ use kaniward_api::kanidm::Role;
 use kaniward_client::agent::{Order, Report};
 
 use super::model::{Cluster, DOMAIN, Database, Mounts, SECONDS_PER_TICK};
-use crate::kanidm::plan::{self, Action, Claim, ClusterState, Node, Plan, Pod};
+use crate::kanidm::{
+    plan::{self, Action, Plan},
+    state::{Claim, ClusterState, Node, Outdated, Pod},
+};
 
 const GROUPS: [&str; 3] = ["a", "b", "ro"];
 
@@ -45,22 +48,22 @@ fn report(cluster: &Cluster, name: &str) -> Option<Report> {
 
 fn node(cluster: &Cluster, group: &'static str, ordinal: i32) -> Node {
     let name = format!("{group}-{ordinal}");
-    let listed = cluster.groups.iter().find(|listed| listed.name == group);
+    let names_of = cluster.groups.iter().find(|names_of| names_of.name == group);
     let report = report(cluster, &name).ok_or_else(String::new);
     let host = format!("{name}.{}", cluster.hosts);
     Node {
         group: group.to_owned(),
         ordinal,
-        role: listed
-            .map_or(if group == "ro" { Role::ReadOnlyReplica } else { Role::WriteReplica }, |listed| listed.role),
-        wanted: listed.is_some_and(|listed| ordinal < listed.replicas),
-        counted: cluster.sets.get(group).is_some_and(|count| ordinal < *count),
+        role: names_of
+            .map_or(if group == "ro" { Role::ReadOnlyReplica } else { Role::WriteReplica }, |names_of| names_of.role),
+        wanted: names_of.is_some_and(|names_of| ordinal < names_of.replicas),
+        in_stateful_set: cluster.sets.get(group).is_some_and(|count| ordinal < *count),
         pod: cluster.pods.get(&name).map(|pod| Pod {
             uid: pod.uid.clone(),
             ready: pod.ready,
             available: pod.ready,
             unready_for: SignedDuration::from_secs((cluster.tick - pod.last_ready) * SECONDS_PER_TICK),
-            outdated: pod.template != cluster.template,
+            outdated: (pod.template != cluster.template).then_some(Outdated::Template),
             started: true,
             ..Pod::default()
         }),
@@ -104,7 +107,7 @@ impl Pass {
             refresh: cluster.refresh.clone(),
             ..ClusterState::default()
         };
-        let state = state.complete();
+        let state = plan::configure(state);
         Self { plan: plan::decide(&state), state }
     }
 
@@ -202,7 +205,7 @@ impl Pass {
             |cluster: &Cluster, node: &str| Some(cluster.disks.get(node)?.uid == seen?.claim.as_ref()?.uid);
         match action {
             Action::Pin(pin) => cluster.pin = pin.clone(),
-            Action::Found { node } => {
+            Action::Bootstrap { node } => {
                 cluster.live(node).filter(|live| Some(&live.summary()) == seen.and_then(Node::database))?;
                 assert_eq!(cluster.pin.uuid, None, "a second domain is started");
                 cluster.database_mut(node).has_password = true;
@@ -215,7 +218,7 @@ impl Pass {
                 cluster.pods.remove(node);
             }
             Action::Activate { node } => cluster.active.clone_from(node),
-            Action::Mark { node, released } => {
+            Action::MarkClaim { node, released } => {
                 is_same_claim(cluster, node).filter(|same| *same)?;
                 cluster.disks.get_mut(node)?.released.clone_from(released);
             }

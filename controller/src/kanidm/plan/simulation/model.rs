@@ -11,7 +11,7 @@ use kaniward_client::{
     roster::{Link, Roster},
 };
 
-use crate::kanidm::{pin::Pin, plan::PeerCertificate};
+use crate::kanidm::state::{PeerCertificate, Pin};
 
 pub const DOMAIN: &str = "idm.example.com";
 pub const SECONDS_PER_TICK: i64 = 5;
@@ -273,7 +273,7 @@ impl Cluster {
     /// Whether all but its peers would let a node serve.
     pub fn verdict(&self, name: &str) -> Result<(), String> {
         let database = self.live(name).ok_or("the server is starting")?;
-        readiness::judge(
+        readiness::check(
             &database.summary(),
             self.pods[name].mounts.pin.as_deref(),
             database.is_copy.then_some("a copy"),

@@ -29,7 +29,7 @@ fn a_node_leaves_only_once_nothing_depends_on_it() {
 fn a_claim_is_deleted_only_after_a_handover_and_while_a_member_is_ready() {
     let decided = |nodes: &[Node]| {
         let state = ClusterState { deletes_claims: true, nodes: nodes.into(), ..state(Some("x"), []) };
-        outcome(&scale::decide(&state.complete()))
+        outcome(&scale::decide(&configure(state)))
     };
     let handing = |handover| member("a-1").leaving().reporting(|report| report.handover = Some(handover));
     let released = |node: Node| Node {

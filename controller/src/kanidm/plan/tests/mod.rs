@@ -1,4 +1,4 @@
-//! Each decision, on worlds built by hand.
+//! Each decision, on states built by hand.
 
 mod agents;
 mod domains;
@@ -12,11 +12,12 @@ mod upgrades;
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::{KanidmSpec, kanidm::Role};
 use kaniward_client::{
-    agent::{Database, Handover, Report},
+    agent::{Database, Handover, Order, Report},
     roster::Link,
 };
 
 use super::{upgrade::Gate, *};
+use crate::kanidm::state::{Claim, Node, PeerCertificate, Pin, Pod};
 
 /// A Ready node that holds the domain `uuid`, and has all that it should have mounted.
 fn holding(name: &str, uuid: &str) -> Node {
@@ -36,7 +37,7 @@ fn holding(name: &str, uuid: &str) -> Node {
         ordinal: ordinal.parse().unwrap(),
         role: if group == "ro" { Role::ReadOnlyReplica } else { Role::WriteReplica },
         wanted: true,
-        counted: true,
+        in_stateful_set: true,
         pod: Some(Pod { uid: name.to_owned(), ready: true, available: true, started: true, ..Pod::default() }),
         claim: Some(Claim { bound: true, ..Claim::default() }),
         report: Ok(report),
@@ -49,15 +50,15 @@ fn holding(name: &str, uuid: &str) -> Node {
     }
 }
 
-fn member(name: &str) -> Node {
+pub fn member(name: &str) -> Node {
     holding(name, "x")
 }
 
-fn empty(name: &str) -> Node {
+pub fn empty(name: &str) -> Node {
     holding(name, name).unready().reporting(|report| report.database.as_mut().unwrap().holds_data = false)
 }
 
-fn silent(name: &str) -> Node {
+pub fn silent(name: &str) -> Node {
     Node { report: Err("unreachable".to_owned()), certificate: None, ..empty(name) }
 }
 
@@ -70,12 +71,12 @@ fn copy(name: &str, second: i64) -> Node {
 }
 
 impl Node {
-    fn with_pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
+    pub fn with_pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
         change(self.pod.as_mut().unwrap());
         self
     }
 
-    fn reporting(mut self, change: impl FnOnce(&mut Report)) -> Self {
+    pub fn reporting(mut self, change: impl FnOnce(&mut Report)) -> Self {
         change(self.report.as_mut().unwrap());
         self
     }
@@ -85,10 +86,10 @@ impl Node {
     }
 
     fn outdated(self) -> Self {
-        self.with_pod(|pod| pod.outdated = true)
+        self.with_pod(|pod| pod.outdated = Some(Outdated::Template))
     }
 
-    fn ephemeral(self) -> Self {
+    pub fn ephemeral(self) -> Self {
         Self { claim: None, ..self }.with_pod(|pod| pod.ephemeral = true)
     }
 
@@ -98,7 +99,7 @@ impl Node {
 
     /// Only its claim is left.
     fn gone(self) -> Self {
-        Self { counted: false, pod: None, report: Err(String::new()), ..self.leaving() }
+        Self { in_stateful_set: false, pod: None, report: Err(String::new()), ..self.leaving() }
     }
 
     fn misconfigured(self) -> Self {
@@ -110,14 +111,17 @@ impl Node {
     }
 }
 
-fn state(pin: Option<&str>, nodes: impl Into<Vec<Node>>) -> ClusterState {
+pub fn state(pin: Option<&str>, nodes: impl Into<Vec<Node>>) -> ClusterState {
     let mut pin = Pin { uuid: pin.map(str::to_owned), ..Pin::default() };
     pin.history.version = Some("1.10.5".to_owned());
     pin.history.image = Some(String::new());
     pin.history.groups.insert("a".to_owned());
-    let mut state =
-        ClusterState { domain: "idm.example.com".to_owned(), pin, nodes: nodes.into(), ..ClusterState::default() }
-            .complete();
+    let mut state = configure(ClusterState {
+        domain: "idm.example.com".to_owned(),
+        pin,
+        nodes: nodes.into(),
+        ..ClusterState::default()
+    });
     for node in &mut state.nodes {
         if let Ok(report) = &mut node.report {
             report.running_config.get_or_insert_with(|| node.config.clone());

@@ -7,7 +7,7 @@ fn a_restore_waits_for_every_server_to_be_quiet_and_pins_what_arrived() {
     let actions = |nodes: [Node; 2]| {
         let mut state = state(Some("x"), nodes);
         let restore =
-            crate::kanidm::pin::Restore { node: "a-0".to_owned(), domain_uuid: "y".to_owned(), ..Default::default() };
+            crate::kanidm::state::Restore { node: "a-0".to_owned(), domain_uuid: "y".to_owned(), ..Default::default() };
         state.pin.history.epoch = epoch();
         state.pin.history.restore = Some(restore);
         decide(&state).steps.into_iter().map(|step| step.action).collect::<Vec<_>>()

@@ -76,8 +76,8 @@ fn settings_that_stop_one_server_are_kept_from_the_next() {
 
 #[test]
 fn a_takeover_goes_on_past_a_server_that_answers_and_cannot_catch_up() {
-    let replaced = |inherited: bool, other: Node, seconds| {
-        let first = member("a-0").outdated().with_pod(|pod| pod.inherited = inherited);
+    let replaced = |agentless: bool, other: Node, seconds| {
+        let first = member("a-0").outdated().with_pod(|pod| pod.agentless = agentless);
         let other = other.with_pod(|pod| {
             pod.available = false;
             pod.unready_for = SignedDuration::MAX;

@@ -16,16 +16,16 @@ fn a_new_minor_is_deployed_only_after_the_check_and_never_taken_back() {
     assert_eq!(gate(&[member("a-0"), member("a-1").on("1.9.4")], "1.11.1", "1.10.5"), "UpgradeWaiting");
     assert_eq!(gate(&[member("a-0"), silent("a-1")], "1.11.1", "1.11.0"), "open");
     assert_eq!(gate(&[member("a-0")], "1.9.4", "1.10.5"), "VersionIncompatible");
-    assert_eq!(upgrade::judge(&[]), None);
-    assert!(upgrade::judge(&["Fail (alice)".to_owned()]).unwrap().message.contains("objects: Fail (alice)."));
+    assert_eq!(upgrade::blocker_for(&[]), None);
+    assert!(upgrade::blocker_for(&["Fail (alice)".to_owned()]).unwrap().message.contains("objects: Fail (alice)."));
 }
 
 #[test]
 fn the_newest_version_is_remembered_while_its_node_is_silent() {
-    let noted = |nodes: &[Node]| match &domain::decide(&state(Some("x"), nodes)).steps[..] {
+    let updated_history = |nodes: &[Node]| match &domain::decide(&state(Some("x"), nodes)).steps[..] {
         [Step { action: Action::Pin(pin), .. }] => pin.history.version.clone(),
         _ => None,
     };
-    assert_eq!(noted(&[silent("a-0"), member("a-1").on("1.11.1")]).as_deref(), Some("1.11.1"));
-    assert_eq!(noted(&[member("a-0").on("1.9.4"), silent("a-1")]), None);
+    assert_eq!(updated_history(&[silent("a-0"), member("a-1").on("1.11.1")]).as_deref(), Some("1.11.1"));
+    assert_eq!(updated_history(&[member("a-0").on("1.9.4"), silent("a-1")]), None);
 }

@@ -1,0 +1,44 @@
+//! The only way from a reconciler to an agent. An order that changes something first checks the Lease.
+
+use std::net::{IpAddr, SocketAddr};
+
+use kaniward_api::layout::AGENT_PORT;
+use kaniward_client::agent::{self, Account, Order, Report};
+use secrecy::SecretString;
+
+use super::secrets::AgentCertificates;
+use crate::runtime::{Error, kube::Kube};
+
+#[derive(Clone)]
+pub struct Agent(agent::Agent);
+
+impl Agent {
+    pub fn new(address: IpAddr, certificates: &AgentCertificates) -> Result<Self, Error> {
+        let authorities = std::slice::from_ref(&certificates.authority);
+        Ok(Self(agent::Agent::new(SocketAddr::new(address, AGENT_PORT), &certificates.operator, authorities)?))
+    }
+
+    pub async fn report(&self) -> Result<Report, Error> {
+        Ok(self.0.report().await?)
+    }
+
+    /// What Kanidm's own check has against the next minor version.
+    pub async fn upgrade_objections(&self) -> Result<Vec<String>, Error> {
+        Ok(self.0.order(&Order::CheckUpgrade).await?.objections)
+    }
+
+    /// Gives an order, and waits until it is carried out.
+    pub async fn order(&self, kube: &Kube, order: &Order) -> Result<(), Error> {
+        kube.as_leader(self.0.order(order)).await.map(drop)
+    }
+
+    /// Gives an account in the domain `domain_uuid` a new password.
+    pub async fn recover_account(
+        &self,
+        kube: &Kube,
+        account: Account,
+        domain_uuid: &str,
+    ) -> Result<SecretString, Error> {
+        kube.as_leader(self.0.recover_account(account, domain_uuid)).await
+    }
+}

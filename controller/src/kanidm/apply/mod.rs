@@ -1,0 +1,9 @@
+//! Changing the cluster, and giving orders to agents. What to change comes from `plan` and `render`.
+
+pub mod children;
+pub mod claims;
+pub mod mounts;
+pub mod service;
+pub mod snapshots;
+pub mod steps;
+pub mod upgrade;

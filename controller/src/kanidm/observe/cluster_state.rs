@@ -1,0 +1,201 @@
+//! Turning the objects that were read into the [`ClusterState`] that plans take. No I/O.
+
+use jiff::Timestamp;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
+use kaniward_api::{
+    annotations,
+    kanidm::{Direction, ReplicaGroup, Routing},
+    layout::ROSTER_FILE,
+    names::{self, GROUP_LABEL},
+};
+use kaniward_certs::Certificate;
+use kaniward_client::roster::{BackupPlan, Link, Roster};
+use kube::{Resource, ResourceExt};
+
+use super::{
+    children::{active_server, replicas},
+    claims::{self, is_bound},
+    objects::Observed,
+    pods,
+};
+use crate::{
+    kanidm::{
+        context::Pass,
+        plan,
+        render::{self, CERTIFICATE_KEY, GROUP_SPEC},
+        secrets::tls::CERTIFICATE_EXPIRED,
+        state::{self, ClusterState, Node, Ownership, PeerCertificate, TakeoverRecord},
+    },
+    runtime::{Error, conditions::Blocker, secrets},
+};
+
+const DEFAULT_VERSIONS: usize = 7;
+
+/// The groups in the spec, and then those that have left it but still have a StatefulSet, a claim or a pod.
+pub fn groups(pass: Pass<'_>, observed: &Observed) -> Result<Vec<ReplicaGroup>, Error> {
+    let mut groups = pass.kanidm.spec.replica_groups.clone();
+    let sets = observed.children.stateful_sets()?;
+    // Where nothing says how a pod was placed, the first group's way is known to work.
+    let first = groups.first().cloned().unwrap_or_default();
+    let fallback = ReplicaGroup { role: None, services: None, stateful_set_annotations: None, ..first };
+    let claims = observed.claims.iter().map(Resource::meta);
+    let pods = observed.pods.values().map(Resource::meta);
+    for left in sets.iter().map(Resource::meta).chain(claims).chain(pods) {
+        let name = left.labels.as_ref().and_then(|labels| labels.get(GROUP_LABEL));
+        if let Some(name) = name.filter(|name| groups.iter().all(|known| known.name != **name)) {
+            let recorded = annotations::get(left, GROUP_SPEC).and_then(|json| serde_json::from_str(json).ok());
+            let group = recorded.unwrap_or_else(|| fallback.clone());
+            groups.push(ReplicaGroup { name: name.clone(), replicas: 0, primary_node: None, ..group });
+        }
+    }
+    Ok(groups)
+}
+
+/// The state of the servers at this moment.
+pub fn cluster_state(pass: Pass<'_>, observed: &Observed, now: Timestamp) -> Result<ClusterState, Error> {
+    let kanidm = pass.kanidm;
+    let spec = &pass.kanidm.spec;
+    let sets = observed.children.stateful_sets()?;
+    let mut groups = groups(pass, observed)?;
+    groups.sort_by_key(|group| (group.is_read_only(), !group.is_primary()));
+
+    let mut nodes = vec![];
+    for group in &groups {
+        let set_name = kanidm.names().stateful_set(&group.name);
+        let set = sets.iter().find(|set| set.name_any() == set_name);
+        for ordinal in 0..extent(observed, group, &set_name).max(replicas(set)).min(u8::MAX.into()) {
+            nodes.push(node(pass, observed, group, set, ordinal, now)?);
+        }
+    }
+
+    let annotation = |key| annotations::get(&kanidm.metadata, key).map(str::to_owned);
+    let retention = spec.persistent_volume_claim_retention_policy.as_ref();
+    let service = observed.children.service(kanidm.names().0);
+    let service = service.filter(|service| Ownership::of(&service.metadata, kanidm).is_writable());
+    let state = ClusterState {
+        now,
+        domain: spec.domain.clone(),
+        pin: observed.pin.pin.clone(),
+        nodes,
+        external: external_links(pass, observed),
+        upstream: spec.upstream().map(kaniward_api::kanidm::ExternalNode::address),
+        backup: spec.backup.as_ref().map(|backup| BackupPlan {
+            schedule: backup.schedule.clone(),
+            versions: backup.versions.and_then(|versions| versions.try_into().ok()).unwrap_or(DEFAULT_VERSIONS),
+        }),
+        has_active_routing: spec.routing() == Routing::Active,
+        active: service.as_ref().and_then(active_server).cloned(),
+        deletes_claims: retention.and_then(|policy| policy.when_scaled.as_deref()) == Some("Delete"),
+        reinitialize: annotation(annotations::REINITIALIZE),
+        chosen_domain: annotation(annotations::DOMAIN_UUID),
+        refresh: annotation(annotations::REFRESH),
+        pin_blocker: observed.admin.adoption_fault(kanidm),
+        bootstrap_blocker: unasked_claims(pass, &observed.claims).or_else(|| observed.admin.write_fault()),
+        roll_blocker: observed.tls.fault.clone().filter(|fault| fault.reason != CERTIFICATE_EXPIRED),
+        ..ClusterState::default()
+    };
+    Ok(plan::configure(state))
+}
+
+/// One more than the highest ordinal that the spec asks for, or that has a pod or a claim.
+fn extent(observed: &Observed, group: &ReplicaGroup, set_name: &str) -> i32 {
+    let ordinal = |name: &str, stem: &str| name.strip_prefix(stem)?.strip_prefix('-')?.parse::<u8>().ok();
+    let pods = observed.pods.keys().filter_map(|pod| ordinal(pod, set_name));
+    let claims = observed.claims.iter().filter_map(|claim| ordinal(&claim.name_any(), &names::claim(set_name)));
+    pods.chain(claims).map(|ordinal| i32::from(ordinal) + 1).fold(group.replicas, i32::max)
+}
+
+fn node(
+    pass: Pass<'_>,
+    observed: &Observed,
+    group: &ReplicaGroup,
+    set: Option<&StatefulSet>,
+    ordinal: i32,
+    now: Timestamp,
+) -> Result<Node, Error> {
+    let names = pass.kanidm.names();
+    let spec = &pass.kanidm.spec;
+    let name = names.pod(&group.name, ordinal);
+    let role = group.role.unwrap_or_default();
+    let host_in = |service: &str| {
+        format!("{name}.{service}.{}.svc.{}", pass.namespace(), pass.context.settings.cluster_domain)
+            .to_ascii_lowercase()
+    };
+    let pod_host = host_in(&names.peer_service());
+    let keeps_old_name = observed.pin.pin.history.takeover.as_ref().is_some_and(TakeoverRecord::keeps_old_names);
+    let own_host = || if keeps_old_name { host_in(names.0) } else { pod_host.clone() };
+    let host = group.templated_host(&name, ordinal, &spec.domain).unwrap_or_else(own_host);
+    let refusal = observed.failed_creates.get(&names.stateful_set(&group.name));
+    let report = match observed.nodes.get(&name) {
+        Some(reached) => reached.as_ref().map(|node| node.report.clone()).map_err(String::clone),
+        None => Err(refusal.map_or("the pod does not exist yet", String::as_str).to_owned()),
+    };
+    let reported = report.as_ref().ok().and_then(|report| report.replication_certificate.as_ref());
+    let published = observed.children.secret(&names::certificate_secret(&name));
+    let claim_terminating = observed.terminating_claims.contains(&names::claim(&name));
+    let summarize = |pod| state::Pod {
+        claim_terminating,
+        cordoned: pass.context.is_cordoned(pod),
+        ..pods::summarize(pod, set, now)
+    };
+    let pod = observed.pods.get(&name).map(summarize);
+    Ok(Node {
+        group: group.name.clone(),
+        ordinal,
+        role,
+        wanted: ordinal < group.replicas,
+        in_stateful_set: ordinal < replicas(set) || (set.is_none() && pod.as_ref().is_some_and(|pod| !pod.terminating)),
+        claim: observed.claim(&name).filter(|_| spec.persistent_storage().is_some()).map(claims::summarize),
+        certificate: reported.and_then(|text| peer_certificate(text.as_bytes())),
+        published: secrets::bytes(published.as_ref(), CERTIFICATE_KEY).and_then(peer_certificate),
+        settings: render::server_config(spec, role, &host)?,
+        config: String::new(),
+        name,
+        pod,
+        report,
+        pod_host,
+        host,
+    })
+}
+
+fn peer_certificate(text: &[u8]) -> Option<PeerCertificate> {
+    let certificate = Certificate::from_text(text).ok()?;
+    Some(PeerCertificate {
+        text: certificate.to_base64url(),
+        not_after: certificate.not_after,
+        host: certificate.hosts.into_iter().next()?,
+    })
+}
+
+/// A required peer whose Secret is gone or damaged keeps the certificate that it had, so that a
+/// mishap with a Secret neither restarts the servers nor cuts replication.
+fn external_links(pass: Pass<'_>, observed: &Observed) -> Vec<Link> {
+    let mounted = observed.children.mounted_file(pass.kanidm, ROSTER_FILE);
+    let earlier: Roster = mounted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let links =
+        pass.kanidm.spec.external_nodes().iter().zip(&observed.peer_certificates).filter_map(|(peer, found)| {
+            let address = peer.address();
+            let direction = peer.direction.unwrap_or_default();
+            let certificate = match found {
+                Ok(certificate) => certificate.to_base64url(),
+                Err(_) if peer.is_optional() => return None,
+                Err(_) => earlier.external.iter().find(|link| link.address == address)?.certificate.clone(),
+            };
+            Some(Link {
+                address,
+                certificate,
+                pulls: direction != Direction::AllowPull,
+                supplies: direction != Direction::Pull,
+            })
+        });
+    links.collect()
+}
+
+/// Names the kept claims that may hold data and cannot be asked, since pods on ephemeral storage do not mount them.
+fn unasked_claims(pass: Pass<'_>, claims: &[PersistentVolumeClaim]) -> Option<Blocker> {
+    let kept = claims.iter().filter(|claim| is_bound(claim) && pass.kanidm.spec.persistent_storage().is_none());
+    let message = |claim: &PersistentVolumeClaim| {
+        format!("The kept claim {} may hold data. Use storage.volumeClaimTemplate, or delete it", claim.name_any())
+    };
+    Blocker::joined("ClaimsUnasked", kept.map(message))
+}

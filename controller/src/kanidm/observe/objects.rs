@@ -1,0 +1,156 @@
+//! Reading a Kanidm's objects from the API server, and asking its agents.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{Event, PersistentVolumeClaim, Pod},
+};
+use kaniward_api::{Finding, names, rules::peer_certificate};
+use kaniward_certs::Certificate;
+use kube::ResourceExt;
+
+use super::{
+    children::{Children, replicas},
+    nodes::{self, ReachedNode},
+    pods,
+};
+use crate::{
+    kanidm::{
+        context::Pass,
+        secrets::{self, AdminSecret, AgentCertificates, ChildSecret, StoredPin, TokenSecret, tls::TlsSecret},
+    },
+    runtime::{Error, conditions::Blocker},
+};
+
+/// The objects of one Kanidm, as they are now. A pass keeps them up to date with its own writes.
+pub struct Observed {
+    pub children: Children,
+    pub pods: BTreeMap<String, Pod>,
+    /// The claims that are not being deleted.
+    pub claims: Vec<PersistentVolumeClaim>,
+    /// The names of the others. Each lasts only as long as its pod.
+    pub terminating_claims: Vec<String>,
+    pub pin: StoredPin,
+    pub admin: AdminSecret,
+    pub agent_secret: ChildSecret,
+    pub tokens: TokenSecret,
+    /// The mail sender's configuration.
+    pub mail: ChildSecret,
+    pub tls: TlsSecret,
+    /// For each external peer, its certificate or why there is none.
+    pub peer_certificates: Vec<Result<Certificate, Finding>>,
+    /// For each pod, what it answered, or why it could not be reached.
+    pub nodes: BTreeMap<String, Result<ReachedNode, String>>,
+    /// For each StatefulSet that lacks a pod, the API server's reason for refusing it.
+    pub failed_creates: BTreeMap<String, String>,
+}
+
+impl Observed {
+    pub async fn read(pass: Pass<'_>, now: Timestamp) -> Result<Self, Error> {
+        let names = pass.kanidm.names();
+        let selector = names.selector();
+        let pod_api = pass.api::<Pod>();
+        let claim_api = pass.api::<PersistentVolumeClaim>();
+        let tls_name = pass.kanidm.tls_secret_name();
+        let (children, pods, mut claims, pin, admin, agent_secret, tokens, mail, tls, peer_certificates) = tokio::try_join!(
+            Children::read(pass),
+            pod_api.list(&selector),
+            claim_api.list(&selector),
+            StoredPin::read(pass),
+            AdminSecret::read(pass),
+            ChildSecret::read(pass, names.agent_secret()),
+            ChildSecret::read(pass, names.token_secret()),
+            ChildSecret::read(pass, names.mail_sender_secret()),
+            secrets::read(pass, &tls_name),
+            peer_certificates(pass),
+        )?;
+        let terminating = claims.extract_if(.., |claim| claim.metadata.deletion_timestamp.is_some());
+        let terminating_claims = terminating.map(|claim| claim.name_any()).collect();
+        let pods: BTreeMap<_, _> = pods.into_iter().map(|pod| (pod.name_any(), pod)).collect();
+        let tls = TlsSecret::read(&tls_name, tls.as_ref(), now);
+        let tokens = TokenSecret(tokens);
+
+        let certificates = AgentCertificates::of(&agent_secret);
+        let token = tokens.operator_token();
+        let ask = async |pod| {
+            if pods::is_agentless(pod) {
+                nodes::ask_server(pod, tls.leaf.as_ref(), token.as_ref()).await
+            } else {
+                nodes::ask_agent(pod, certificates.as_ref()).await
+            }
+        };
+        let mut calls = vec![];
+        for pod in pods.values() {
+            calls.push(ask(pod));
+        }
+        let answers = join_all(calls).await;
+        Ok(Self {
+            failed_creates: failed_creates(pass, &children.stateful_sets()?, &pods).await?,
+            nodes: pods.keys().cloned().zip(answers).collect(),
+            children,
+            pods,
+            claims,
+            terminating_claims,
+            pin,
+            admin,
+            agent_secret,
+            tokens,
+            mail,
+            tls,
+            peer_certificates,
+        })
+    }
+
+    pub fn node(&self, name: &str) -> Result<&ReachedNode, Error> {
+        let node = self.nodes.get(name).and_then(|node| node.as_ref().ok());
+        node.ok_or_else(|| Error::Precondition(format!("the agent of {name} cannot be reached")))
+    }
+
+    pub fn claim(&self, node: &str) -> Option<&PersistentVolumeClaim> {
+        let name = names::claim(node);
+        self.claims.iter().find(|claim| claim.metadata.name.as_ref() == Some(&name))
+    }
+
+    /// That someone else has a Secret with the name of one that the pods cannot do without.
+    pub fn name_taken(&self) -> Option<&Blocker> {
+        self.pin.secret.not_ours().or(self.agent_secret.not_ours())
+    }
+}
+
+async fn peer_certificates(pass: Pass<'_>) -> Result<Vec<Result<Certificate, Finding>>, Error> {
+    let mut found = vec![];
+    for (index, peer) in pass.kanidm.spec.external_nodes().iter().enumerate() {
+        let secret = secrets::read(pass, &peer.certificate.name).await?;
+        found.push(peer_certificate(index, peer, pass.namespace(), secret.as_ref(), Certificate::from_text));
+    }
+    Ok(found)
+}
+
+/// A StatefulSet has no condition for a pod that it cannot create, only an Event.
+async fn failed_creates(
+    pass: Pass<'_>,
+    sets: &[StatefulSet],
+    pods: &BTreeMap<String, Pod>,
+) -> Result<BTreeMap<String, String>, Error> {
+    let mut failures = BTreeMap::new();
+    for set in sets {
+        if (0..replicas(Some(set))).all(|ordinal| pods.contains_key(&format!("{}-{ordinal}", set.name_any()))) {
+            continue;
+        }
+        let fields = format!("involvedObject.uid={}", set.uid().unwrap_or_default());
+        let events = pass.api::<Event>().list_by_fields(&fields).await?;
+        failures.extend(last_create_failure(events).map(|message| (set.name_any(), message)));
+    }
+    Ok(failures)
+}
+
+/// The message of the last attempt to create a pod, if that failed. Times are whole seconds, and a failure wins a tie.
+fn last_create_failure(events: Vec<Event>) -> Option<String> {
+    let has_failed = |event: &Event| event.reason.as_deref() == Some("FailedCreate");
+    let attempts =
+        events.into_iter().filter(|event| has_failed(event) || event.reason.as_deref() == Some("SuccessfulCreate"));
+    attempts.max_by_key(|event| (event.last_timestamp.clone(), has_failed(event))).filter(has_failed)?.message
+}

@@ -1,0 +1,144 @@
+//! What Kaniward itself needs inside Kanidm: admin passwords, API tokens, the mail sender's account and the logo.
+//!
+//! All of it is done on one server, the writer. Once there is a token, identities get their connection to it.
+
+mod appearance;
+pub mod mail;
+pub mod passwords;
+mod service_accounts;
+pub mod tokens;
+
+use kaniward_api::kanidm::ImageStatus;
+use kaniward_certs::digest;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    context::Pass,
+    observe::{Observed, nodes::ReachedNode, pods},
+    plan::Step,
+    state::{ClusterState, Node},
+};
+use crate::{
+    connection::{Connection, Session},
+    runtime::{Error, backoff::Refusals, conditions::Blocker, failure::Failure},
+};
+use passwords::Logins;
+use tokens::Operator;
+
+/// What is remembered between passes.
+#[derive(Default)]
+pub struct Cache {
+    pub logins: Logins,
+    refusals: Refusals,
+}
+
+/// What is wrong with each part.
+pub struct Provisioned {
+    pub passwords: Option<Blocker>,
+    pub tokens: Option<Blocker>,
+    pub appearance: Option<Blocker>,
+    pub mail: Option<Blocker>,
+    /// The logo that we last uploaded.
+    pub logo: Option<ImageStatus>,
+    /// Steps that were tried in vain.
+    pub failures: Vec<String>,
+}
+
+impl Provisioned {
+    /// Nothing is known until a server has been asked.
+    pub fn untested(logo: Option<ImageStatus>) -> Self {
+        let untested = || Some(Blocker::untested());
+        Self {
+            passwords: untested(),
+            tokens: untested(),
+            appearance: untested(),
+            mail: untested(),
+            logo,
+            failures: vec![],
+        }
+    }
+}
+
+/// `steps` are those that this pass has just taken, after `state` was observed.
+pub async fn run(
+    pass: Pass<'_>,
+    observed: &mut Observed,
+    state: &ClusterState,
+    steps: &[Step],
+    cache: &mut Cache,
+    result: &mut Provisioned,
+) -> Result<(), Error> {
+    let has_same_domain = observed.pin.pin.uuid == state.pin.uuid;
+    let is_undisturbed =
+        |writer: &&Node| steps.iter().all(|step| has_same_domain && step.action.stops() != Some(&writer.name));
+    let Some(writer) = state.writer().filter(is_undisturbed).filter(|_| state.pin.history.restore.is_none()) else {
+        pass.context.disconnect(&pass.key(), "no server is Ready");
+        return Ok(());
+    };
+    let node = observed.node(&writer.name)?.clone();
+    let logins = &mut cache.logins;
+    match passwords::ensure(pass, &mut observed.admin, &mut observed.pin, &node, logins, state.now).await {
+        Ok(blocker) => result.passwords = blocker,
+        Err(error) => result.failures.push(format!("Maintaining the admin passwords: {error}")),
+    }
+    match tokens::ensure(pass, &mut observed.tokens, state, node.server()?, logins).await {
+        Ok(Ok(operator)) => {
+            let session = operator.session.clone();
+            let idm_admin = logins.idm_admin.clone().map(|token| session.acting_as(token));
+            pass.context
+                .identities
+                .connect(&pass.key(), Ok(connection(pass, state, &node, operator, idm_admin.clone())));
+            result.tokens = None;
+            result.appearance =
+                blocker_of(appearance::ensure(pass, &session, &mut result.logo, &mut cache.refusals).await);
+            result.mail = blocker_of(mail::ensure(pass, observed, &session, idm_admin.as_ref()).await);
+        }
+        Ok(Err(blocker)) => {
+            pass.context.disconnect(&pass.key(), "Kaniward has no API token for it");
+            result.tokens = Some(blocker);
+        }
+        Err(error) => result.failures.push(format!("Maintaining the API tokens: {error}")),
+    }
+    match observed.pods.get(&writer.name).and_then(|pod| pod.spec.as_ref()) {
+        Some(pod) => {
+            observed
+                .admin
+                .record(pass, pods::server_image(pod), &pod.security_context.clone().unwrap_or_default())
+                .await
+        }
+        None => Ok(()),
+    }
+}
+
+fn connection(
+    pass: Pass<'_>,
+    state: &ClusterState,
+    writer: &ReachedNode,
+    operator: Operator,
+    idm_admin: Option<Session>,
+) -> Connection {
+    let origin = pass.kanidm.spec.origin();
+    let id = digest([
+        writer.address.to_string().as_str(),
+        &writer.report.certificates.concat(),
+        &origin,
+        operator.session.token().expose_secret(),
+        idm_admin.as_ref().map(Session::token).map_or("", SecretString::expose_secret),
+    ]);
+    Connection {
+        id,
+        operator: operator.session,
+        account: operator.account,
+        idm_admin,
+        origin,
+        taken_over: state.pin.history.takeover.as_ref().map(|takeover| takeover.at),
+        epoch: state.pin.history.epoch.clone().unwrap_or_default(),
+    }
+}
+
+fn blocker_of(outcome: Result<(), Failure>) -> Option<Blocker> {
+    Some(match outcome.err()? {
+        Failure::Blocked(blocker) => blocker,
+        Failure::Transient(cause) => Blocker::new("Retrying", cause),
+    })
+}

@@ -1,0 +1,159 @@
+//! The Secret with the admin passwords. It has no owner, since it must stay as long as the volumes do.
+//!
+//! Users may supply it themselves, so it is only ever patched, and their other keys stay.
+
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{PodSecurityContext, Secret},
+};
+use kaniward_api::{
+    Kanidm,
+    annotations::{self, ADOPT_ADMIN_SECRET, INSTANCE_ID, RECORDED_IMAGE, RECORDED_SECURITY_CONTEXT},
+    names::Map,
+};
+use kaniward_certs::digest;
+use kaniward_client::agent::Account;
+use kube::ResourceExt;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use super::child::{labelled, read};
+use crate::{
+    kanidm::{context::Pass, state::Ownership},
+    runtime::{Error, conditions::Blocker, kube::Mode, owned::Owned, secrets},
+};
+
+/// Under the field manager of the other children, an apply of metadata alone would remove the passwords.
+const RECORD_MANAGER: &str = "record.kanidms.kaniop.rs";
+/// A digest of the recorded annotations, which differs when one of them must be removed.
+const RECORD_HASH: &str = "kaniop.rs/record-hash";
+
+pub struct AdminSecret(pub Option<Secret>);
+
+/// The keys of an account's name and password.
+fn keys(account: Account) -> (&'static str, &'static str) {
+    match account {
+        Account::Admin => ("ADMIN_USERNAME", "ADMIN_PASSWORD"),
+        Account::IdmAdmin => ("IDM_ADMIN_USERNAME", "IDM_ADMIN_PASSWORD"),
+    }
+}
+
+impl AdminSecret {
+    pub async fn read(pass: Pass<'_>) -> Result<Self, Error> {
+        read(pass, &pass.kanidm.names().admin_secret()).await.map(Self)
+    }
+
+    pub fn password(&self, account: Account) -> Option<SecretString> {
+        secrets::credential(self.0.as_ref(), keys(account).1).filter(|password| !password.expose_secret().is_empty())
+    }
+
+    /// Why the Kanidm may not use it. Admission checks that too, but the Secret may have arrived since.
+    pub fn adoption_fault(&self, kanidm: &Kanidm) -> Option<Blocker> {
+        let secret =
+            self.0.as_ref().filter(|secret| !annotations::may_use_admin_secret(&kanidm.metadata, &secret.metadata))?;
+        let message = format!(
+            "Secret {} is not this Kanidm's. Add the annotation {ADOPT_ADMIN_SECRET}: \"true\", or delete it",
+            secret.name_any()
+        );
+        Some(Blocker::new("AdminSecretExists", message))
+    }
+
+    /// Why new passwords could not be kept in it.
+    pub fn write_fault(&self) -> Option<Blocker> {
+        let secret = self.0.as_ref()?;
+        let owner =
+            secret.owner_references().iter().find(|owner| owner.controller == Some(true) && owner.kind != "Kanidm")?;
+        let message = format!(
+            "Secret {} belongs to {} {}, so its passwords are not replaced. Run `kanidmd scripting recover-account` \
+             in the pod and store the result at its source",
+            secret.name_any(),
+            owner.kind,
+            owner.name,
+        );
+        Some(Blocker::new("AdminSecretManagedElsewhere", message))
+    }
+
+    /// The Secret, if Kaniward made it and for this Kanidm.
+    pub fn made_for(&self, kanidm: &Kanidm) -> Option<&Secret> {
+        self.0.as_ref().filter(|secret| {
+            Ownership::of(&secret.metadata, kanidm).is_writable()
+                && annotations::may_use_admin_secret(&kanidm.metadata, &secret.metadata)
+        })
+    }
+
+    /// Stores passwords, and keeps every other key.
+    pub async fn store(
+        &mut self,
+        pass: Pass<'_>,
+        passwords: &[(Account, SecretString)],
+        mode: Mode,
+    ) -> Result<(), Error> {
+        let name = pass.kanidm.names().admin_secret();
+        let data = passwords.iter().flat_map(|(account, password)| {
+            let (name_key, password_key) = keys(*account);
+            [(name_key, account.name().to_owned()), (password_key, password.expose_secret().to_owned())]
+        });
+        let data: Vec<_> = data.collect();
+        let stored = if self.0.is_some() {
+            // The patch names no version: these are the only copies, and whatever they replace no longer works.
+            let data: serde_json::Map<_, _> =
+                data.into_iter().map(|(key, value)| (key.to_owned(), json!(ByteString(value.into_bytes())))).collect();
+            pass.api().patch(&name, &json!({"data": data}), mode).await?
+        } else {
+            let mut secret = labelled(pass.kanidm, "admin-passwords", data);
+            secret.metadata.name = Some(name);
+            secret.annotations_mut().extend(instance_id(pass.kanidm));
+            pass.api().create(&secret, mode).await?
+        };
+        if mode == Mode::Real {
+            self.0 = Some(stored);
+        }
+        Ok(())
+    }
+
+    /// Marks a Secret that the Kanidm owns as that Kanidm's, and removes the owner, so that it outlives the resource.
+    pub async fn detach(&mut self, pass: Pass<'_>) -> Result<(), Error> {
+        let Some(secret) = self.0.as_ref().filter(|secret| Ownership::of(&secret.metadata, pass.kanidm).is_current())
+        else {
+            return Ok(());
+        };
+        let mut owners = secret.owner_references().to_vec();
+        owners.retain(|owner| Some(&owner.uid) != pass.kanidm.metadata.uid.as_ref());
+        let metadata = json!({
+            "resourceVersion": secret.resource_version(),
+            "ownerReferences": owners,
+            "annotations": Map::from_iter(instance_id(pass.kanidm)),
+        });
+        self.0 = Some(pass.api().patch(&secret.name_any(), &json!({"metadata": metadata}), Mode::Real).await?);
+        Ok(())
+    }
+
+    /// Notes on the Secret whose it is, and the image and user with which a later Kanidm can open the same volumes.
+    pub async fn record(&self, pass: Pass<'_>, image: Option<&str>, context: &PodSecurityContext) -> Result<(), Error> {
+        let name = pass.kanidm.names().admin_secret();
+        let Ok(owned) = Owned::verify(name, self.0.clone(), |_| self.write_fault().is_none()) else {
+            return Ok(());
+        };
+        let Some(secret) = owned.stored() else {
+            return Ok(());
+        };
+        let service = self.made_for(pass.kanidm).and(pass.kanidm.spec.service.as_ref());
+        let mut record: Map = service.and_then(|service| service.annotations.clone()).unwrap_or_default();
+        record.extend(instance_id(pass.kanidm));
+        record.extend(image.map(|image| (RECORDED_IMAGE.to_owned(), image.to_owned())));
+        record.insert(RECORDED_SECURITY_CONTEXT.to_owned(), json!(context).to_string());
+        record.insert(RECORD_HASH.to_owned(), format!("{:.16}", digest([json!(record).to_string()])));
+
+        if record.iter().any(|(key, value)| secret.annotations().get(key) != Some(value)) {
+            // The uid keeps this from creating an empty Secret in place of one just deleted.
+            let metadata = json!({"name": owned.name(), "uid": secret.uid(), "annotations": record});
+            let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+            pass.api().apply(&owned, RECORD_MANAGER, &object).await?;
+        }
+        Ok(())
+    }
+}
+
+fn instance_id(kanidm: &Kanidm) -> Option<(String, String)> {
+    annotations::get(&kanidm.metadata, INSTANCE_ID).map(|id| (INSTANCE_ID.to_owned(), id.to_owned()))
+}

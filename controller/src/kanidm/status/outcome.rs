@@ -1,0 +1,57 @@
+//! What a pass has concluded, gathered as it goes.
+
+use kaniward_api::{Findings, KanidmStatus};
+
+use crate::{
+    kanidm::{
+        apply::{children::SyncResult, upgrade::UpgradeCheck},
+        plan::Plan,
+        provision::Provisioned,
+    },
+    runtime::conditions::Blocker,
+};
+
+pub struct Outcome {
+    /// What the admission rules say of the spec.
+    pub findings: Findings,
+    /// Why nothing may be changed.
+    pub freeze: Option<Blocker>,
+    pub upgrade: UpgradeCheck,
+    /// Why no server may start.
+    pub seed: Option<Blocker>,
+    pub children: SyncResult,
+    pub plan: Plan,
+    pub provisioned: Provisioned,
+    pub snapshots: Option<Blocker>,
+    pub storage: Option<Blocker>,
+    /// Why drift in the directory goes uncorrected.
+    pub directory: Option<Blocker>,
+    /// How far the takeover is, if there has been one.
+    pub takeover: Option<Result<String, Blocker>>,
+    /// Steps that were tried in vain.
+    pub failures: Vec<String>,
+    pub has_acted: bool,
+    /// Something is under way that no condition shows.
+    pub is_waiting: bool,
+}
+
+impl Outcome {
+    pub fn new(freeze: Option<Blocker>, findings: Findings, stored: &KanidmStatus) -> Self {
+        Self {
+            findings,
+            freeze,
+            upgrade: UpgradeCheck::default(),
+            seed: None,
+            children: SyncResult::default(),
+            plan: Plan::default(),
+            provisioned: Provisioned::untested(stored.domain_appearance_image.clone()),
+            snapshots: None,
+            storage: None,
+            directory: None,
+            takeover: None,
+            failures: vec![],
+            has_acted: false,
+            is_waiting: false,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Creating the claims, the snapshot and the Job that a plan asks for.
+
+use kaniward_api::{
+    layout::{AGENT_CA_FILE, ARCHIVE_DIR, DATA_DIR, INBOX_DIR, OPERATOR_IDENTITY_FILE, SCRATCH_DIR},
+    task::{Destination, Origin, Task},
+};
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::{
+    plan::{Action, JobClaims, Plan},
+    state::Operation,
+};
+use crate::{
+    kanidm::{
+        Pass, apply, jobs,
+        render::{Mount, job_spec},
+    },
+    runtime::{Error, kube::Mode},
+};
+
+/// Takes the actions. The operation gets the plan's status only if all have worked.
+pub async fn plan(pass: Pass<'_>, operation: &mut Operation, plan: Plan) -> Result<(), Error> {
+    for action in plan.actions {
+        match action {
+            Action::CreateClaim(claim) => drop(pass.api().create(&*claim, Mode::Real).await?),
+            Action::CreateSnapshot { metadata, claim, class } => {
+                apply::snapshots::create(pass, &metadata, &claim, class.as_deref()).await?;
+            }
+            Action::StartJob { task, claims } => {
+                let owner = operation.object.controller_owner_ref(&operation.resource);
+                let spec = render_job(pass, operation, &task, &claims);
+                jobs::start(&pass.context.kube, pass.namespace(), &operation.job_name(), owner, spec).await?;
+            }
+        }
+    }
+    operation.status = plan.status;
+    Ok(())
+}
+
+fn render_job(pass: Pass<'_>, operation: &Operation, task: &Task, claims: &JobClaims) -> Value {
+    let claim =
+        |name: &str, read_only: bool| json!({"persistentVolumeClaim": {"claimName": name, "readOnly": read_only}});
+    let only_reads = !matches!(task.to, Destination::File(..));
+    let calls_an_agent =
+        matches!(task.from, Origin::Server(_) | Origin::Kept(..)) || matches!(task.to, Destination::Server(_));
+
+    let mut mounts = vec![Mount(SCRATCH_DIR, json!({"emptyDir": {}}))];
+    mounts.extend(claims.archive.as_ref().map(|name| Mount(ARCHIVE_DIR, claim(name, only_reads))));
+    mounts.extend(claims.data.as_ref().map(|name| Mount(DATA_DIR, claim(name, false))));
+    if calls_an_agent {
+        let items = [AGENT_CA_FILE, OPERATOR_IDENTITY_FILE].map(|key| json!({"key": key, "path": key}));
+        mounts.push(Mount(
+            INBOX_DIR,
+            json!({"secret": {"secretName": pass.kanidm.names().agent_secret(), "items": items}}),
+        ));
+    }
+    let mut spec = job_spec(pass.kanidm, &pass.context.settings, &["agent", "task", &json!(task).to_string()], mounts);
+    spec["activeDeadlineSeconds"] = json!(operation.timeout_seconds() * 2);
+    spec
+}

@@ -1,0 +1,76 @@
+//! Plain data about one backup or restore.
+
+use jiff::Timestamp;
+use kaniward_api::{
+    Finding, Findings,
+    backup::{OperationStatus, Phase},
+    decode,
+};
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject, ObjectMeta},
+};
+use serde::de::DeserializeOwned;
+
+use crate::kanidm::{jobs::JobState, plan::snapshots::Snapshot};
+
+const DEFAULT_TIMEOUT_SECONDS: i64 = 900;
+
+/// One KanidmBackup or KanidmRestore, during a pass.
+pub struct Operation {
+    pub resource: ApiResource,
+    pub object: DynamicObject,
+    /// The stored status, and then what this pass has added to it.
+    pub status: OperationStatus,
+    pub now: Timestamp,
+}
+
+/// The objects that an operation works with, as far as they exist.
+pub struct Resources {
+    /// Those of the claims that it may name.
+    pub claims: Vec<ObjectMeta>,
+    pub job: JobState,
+    /// The VolumeSnapshots of the namespace, while it waits for one. Nothing if the cluster has no such kind.
+    pub snapshots: Option<Vec<Snapshot>>,
+}
+
+/// Where a pass leaves an operation.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is at this phase, for this reason.
+    At(Phase, String),
+    Failed(String),
+    /// Its Kanidm must not be changed. No deadline runs meanwhile.
+    Paused,
+}
+
+impl Operation {
+    pub fn name(&self) -> String {
+        self.object.name_any()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.object.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// It has part of the uid, since an earlier resource of this name may have left a Job that has yet to be collected.
+    pub fn job_name(&self) -> String {
+        format!("{}-{:.6}", self.name(), self.uid())
+    }
+
+    /// How long each phase may take.
+    pub fn timeout_seconds(&self) -> i64 {
+        self.object.data["spec"]["timeoutSeconds"].as_i64().unwrap_or(DEFAULT_TIMEOUT_SECONDS)
+    }
+
+    /// The spec, unless the webhook's `rules` would have denied it.
+    pub fn valid_spec<S: DeserializeOwned>(&self, rules: fn(&str, &S) -> Findings) -> Result<S, Verdict> {
+        let failed = |finding: Finding| Verdict::Failed(finding.to_string());
+        let spec = decode(&self.object.data, "spec").map_err(|error| failed(error.into()))?;
+        rules(&self.name(), &spec).into_iter().find(Finding::is_error).map_or(Ok(spec), |error| Err(failed(error)))
+    }
+}

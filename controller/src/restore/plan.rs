@@ -1,0 +1,247 @@
+//! The next step of a restore. No I/O.
+
+use kaniward_api::{
+    annotations::{self, PAUSED},
+    backup::{Contents, Phase, RestoreSpec, ToSnapshot},
+    finding::quote,
+    rules::{check_restore_target, rival_restore},
+    task::{Destination, Origin, Task},
+    version::Minor,
+};
+use kaniward_client::agent::Order;
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::json;
+
+use super::{observe::Related, progress::progress};
+use crate::{
+    kanidm::state::{ClusterState, Pin, Restore},
+    operation::{
+        Operation, Verdict,
+        plan::{JobClaims, Lifetime, Planner, agent_address},
+    },
+    runtime::Error,
+};
+
+/// The steps that only a restore has, in the order in which it takes them.
+#[derive(Debug)]
+pub enum Step {
+    /// From here on, deleting the restore withdraws it.
+    AddFinalizer,
+    /// Back the current data up.
+    BackUp { node: String, order: Order },
+    /// Store this pin. From here on the servers act on the restore.
+    Commit(Box<Pin>),
+}
+
+/// Where the restore is once the step, if there is one, has worked.
+type Decision = (Verdict, Option<Step>);
+
+/// Why the restore cannot go on with this Kanidm. Once the servers act on it, only another uid counts.
+pub fn check_target(operation: &Operation, spec: &RestoreSpec, kanidm: &DynamicObject) -> Option<Verdict> {
+    if annotations::is_true(&kanidm.metadata, PAUSED) {
+        return Some(Verdict::Paused);
+    }
+    let is_early = matches!(operation.status.phase, Phase::Pending | Phase::Validating);
+    let is_another = kanidm.metadata.uid.as_ref() != Some(&spec.target_ref.uid);
+    let finding = check_restore_target(spec, &json!(kanidm)).into_iter().next()?;
+    (is_early || is_another).then(|| Verdict::Failed(finding.to_string()))
+}
+
+/// The claims that [`decide`] may ask about.
+pub fn claims(operation: &Operation, spec: &RestoreSpec, related: &Related) -> Vec<String> {
+    let named = spec.source.claim.as_ref().map(|source| source.name.clone());
+    let of_backup = related.backup.as_ref().and_then(|backup| backup.claim_name.clone());
+    let restored = spec.to_snapshot.as_ref().map(|_| restored_claim(operation));
+    [named, of_backup, restored].into_iter().flatten().collect()
+}
+
+pub fn decide(
+    planner: &mut Planner<'_>,
+    spec: &RestoreSpec,
+    state: &ClusterState,
+    related: &Related,
+) -> Result<Decision, Error> {
+    match (planner.operation.status.phase, &spec.to_snapshot) {
+        (Phase::Pending, _) => Ok(match prepare(planner, spec, state, related) {
+            Ok(()) => {
+                (Verdict::At(Phase::Validating, "Proving that the file restores".to_owned()), Some(Step::AddFinalizer))
+            }
+            Err(verdict) => (verdict, None),
+        }),
+        (_, Some(wanted)) => Ok((restore_to_snapshot(planner, wanted, state)?, None)),
+        (Phase::Validating, None) => validate(planner, state),
+        (_, None) => {
+            let commit = commit(planner.operation, &state.pin)?;
+            let committed = commit.clone().map(|pin| ClusterState { pin, ..state.clone() });
+            let verdict = progress(committed.as_ref().unwrap_or(state), &epoch(planner.operation), &related.conditions);
+            planner.plan.status.replicas_cleared =
+                Some(matches!(verdict, Verdict::At(Phase::Resuming | Phase::Completed, _)));
+            Ok((verdict, commit.map(|pin| Step::Commit(Box::new(pin)))))
+        }
+    }
+}
+
+fn waiting_for(what: &str) -> Verdict {
+    Verdict::At(Phase::Pending, format!("Waiting for {what}"))
+}
+
+/// Finds the file, and chooses the server. That need not be Ready, but every agent must be able to hear of the restore.
+fn prepare(
+    planner: &mut Planner<'_>,
+    spec: &RestoreSpec,
+    state: &ClusterState,
+    related: &Related,
+) -> Result<(), Verdict> {
+    find_file(planner, spec, related)?;
+    if spec.to_snapshot.is_some() {
+        return Ok(());
+    }
+    // Of several restores, one that has begun goes first, and then the oldest.
+    let rank = |each: &DynamicObject| {
+        let is_pending = each.data["status"]["phase"].as_str().is_none_or(|phase| phase == "Pending");
+        (is_pending, each.creation_timestamp(), each.uid())
+    };
+    let ahead = related.restores.iter().filter(|other| rank(other) < rank(&planner.operation.object));
+    if let Some(finding) = rival_restore(&planner.operation.name(), spec, ahead) {
+        return Err(Verdict::Failed(finding.to_string()));
+    }
+    let first = state.wanted().next().ok_or_else(|| waiting_for("the Kanidm to have a server"))?;
+    let first_is_silent = || first.report.as_ref().err().map(|why| format!("{}: {why}", first.name));
+    if let Some(awaited) = unreachable_server(state).or_else(first_is_silent) {
+        return Err(waiting_for(&awaited));
+    }
+    planner.plan.status.pod_name = Some(first.name.clone());
+    Ok(())
+}
+
+fn find_file(planner: &mut Planner<'_>, spec: &RestoreSpec, related: &Related) -> Result<(), Verdict> {
+    let (claim, file) = if let Some(source) = &spec.source.claim {
+        (Some(source.name.clone()), Some(source.file_name.clone()))
+    } else if let Some(source) = &spec.source.backup {
+        let name = &source.name;
+        let missing = || Verdict::Failed(format!("KanidmBackup {} does not exist", quote(name)));
+        let backup = related.backup.clone().ok_or_else(missing)?;
+        match backup.phase {
+            Phase::Completed => planner.plan.status.contents = backup.contents,
+            Phase::Failed => {
+                return Err(Verdict::Failed(format!("KanidmBackup {name} has failed: {}", backup.message)));
+            }
+            _ => return Err(waiting_for(&format!("KanidmBackup {name} to complete"))),
+        }
+        (backup.claim_name, backup.file)
+    } else {
+        (None, spec.source.local.as_ref().map(|local| local.file_name.clone()))
+    };
+    if let Some(claim) = claim.as_ref().filter(|claim| planner.claim(claim).is_none()) {
+        return Err(Verdict::Failed(format!("Claim {} does not exist", quote(claim))));
+    }
+    planner.plan.status.claim_name = claim;
+    planner.plan.status.file = file;
+    Ok(())
+}
+
+/// A running server that would not hear of a restore, and why.
+fn unreachable_server(state: &ClusterState) -> Option<String> {
+    let mut running = state.nodes.iter().filter(|node| node.pod.as_ref().is_some_and(|pod| pod.started));
+    running.find_map(|node| match &node.report {
+        _ if node.is_agentless() => Some(format!("{} to be taken over", node.name)),
+        report => Some(format!("{}: {}", node.name, report.as_ref().err()?)),
+    })
+}
+
+/// Has a Job prove the file and put it somewhere. Returns the verdict until that has worked.
+fn run_task(
+    planner: &mut Planner<'_>,
+    state: &ClusterState,
+    to: Destination,
+    data: Option<String>,
+) -> Result<Option<Verdict>, Error> {
+    let status = &planner.operation.status;
+    let file = status.file.clone().unwrap_or_default();
+    let agents = state.nodes.iter().filter(|node| node.report.is_ok()).map(agent_address);
+    let task = Task {
+        kanidm: planner.kanidm.name_any(),
+        domain: state.domain.clone(),
+        expected: Contents { checksum: status.contents.checksum.clone(), ..Contents::default() },
+        from: if status.claim_name.is_some() { Origin::File(file) } else { Origin::Kept(file, agents.collect()) },
+        to,
+    };
+    planner.run_task(task, JobClaims { archive: status.claim_name.clone(), data })
+}
+
+fn validate(planner: &mut Planner<'_>, state: &ClusterState) -> Result<Decision, Error> {
+    let Some(node) = state.wanted().find(|node| Some(&node.name) == planner.operation.status.pod_name.as_ref()) else {
+        return Ok((Verdict::Failed("The server that was chosen has been scaled away".to_owned()), None));
+    };
+    if let Some(verdict) = run_task(planner, state, Destination::Server(agent_address(node)), None)? {
+        return Ok((verdict, None));
+    }
+    if let Some(awaited) = unreachable_server(state) {
+        return Ok((Verdict::At(Phase::Validating, format!("Waiting for {awaited}")), None));
+    }
+    let status = &mut planner.plan.status;
+    let made_by = &status.contents.kanidm_version;
+    if let Some(running) = node.minor().filter(|running| Some(*running) != Minor::parse(made_by)) {
+        let cause = format!("Kanidm {made_by} made the backup, and {} still runs {running}", node.name);
+        return Ok((Verdict::Failed(cause), None));
+    }
+    // Without a member there is nothing to back up. Each database is moved aside or copied in any case.
+    let step = state.writer().zip(state.pin.uuid.clone()).map(|(member, domain_uuid)| {
+        let file = format!("before-{}.json.gz", planner.operation.job_name());
+        status.safety_backup = Some(file.clone());
+        Step::BackUp { node: member.name.clone(), order: Order::BackUp { domain_uuid, file } }
+    });
+    status.database_mutation_started = Some(true);
+    Ok((Verdict::At(Phase::Quiescing, "The file restores; stopping the servers".to_owned()), step))
+}
+
+/// The epoch that this restore begins. It starts with a time, so that a later one sorts later.
+pub fn epoch(operation: &Operation) -> String {
+    let created = operation.object.creation_timestamp().map(|time| time.0).unwrap_or_default();
+    format!("{created:.0}-{}", operation.uid())
+}
+
+/// The pin with this restore in it, unless that has been written.
+fn commit(operation: &Operation, pin: &Pin) -> Result<Option<Pin>, Error> {
+    let status = &operation.status;
+    if pin.history.epoch == Some(epoch(operation)) || status.phase != Phase::Quiescing {
+        return Ok(None);
+    }
+    if pin.history.restore.is_some() {
+        return Err(Error::Precondition("Another restore is under way".to_owned()));
+    }
+    let mut pin = pin.clone();
+    pin.history.restore = Some(Restore {
+        node: status.pod_name.clone().unwrap_or_default(),
+        checksum: status.contents.checksum.clone(),
+        domain_uuid: status.contents.domain_uuid.clone(),
+        earlier_epoch: pin.history.epoch.replace(epoch(operation)).unwrap_or_default(),
+        withdrawn: false,
+    });
+    Ok(Some(pin))
+}
+
+/// The pin with this restore marked as withdrawn, if the servers are still carrying it out.
+pub fn withdrawal(operation: &Operation, pin: &Pin) -> Option<Pin> {
+    let mut pin = Some(pin.clone()).filter(|pin| pin.history.epoch == Some(epoch(operation)))?;
+    pin.history.restore.as_mut()?.withdrawn = true;
+    Some(pin)
+}
+
+fn restored_claim(operation: &Operation) -> String {
+    format!("{}-restored", operation.name())
+}
+
+/// Restores the file on a claim of its own, and takes a snapshot of that. No server is touched.
+fn restore_to_snapshot(planner: &mut Planner<'_>, wanted: &ToSnapshot, state: &ClusterState) -> Result<Verdict, Error> {
+    let claim = restored_claim(planner.operation);
+    if planner.operation.status.phase == Phase::Validating {
+        planner.ensure_claim(&claim, planner.servers_claim_spec().unwrap_or_default(), Lifetime::Owned)?;
+        planner.plan.status.restore_job_name = Some(planner.operation.job_name());
+        let restored = Verdict::At(Phase::Snapshotting, format!("The file is restored on claim {claim}"));
+        return Ok(run_task(planner, state, Destination::Volume, Some(claim))?.unwrap_or(restored));
+    }
+    let name = wanted.name.clone().unwrap_or_else(|| planner.operation.name());
+    let snapshot = planner.ensure_snapshot(&name, claim, wanted.volume_snapshot_class_name.clone(), Lifetime::Kept)?;
+    Ok(snapshot.err().unwrap_or(Verdict::At(Phase::Completed, format!("VolumeSnapshot {name} is ready"))))
+}
