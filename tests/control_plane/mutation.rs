@@ -28,9 +28,8 @@ fn a_deliberate_removal_of_the_finalizer_holds() {
     create(&kubectl, &kanidm(json!({})));
     // The change of spec makes sure that the mutating hook is called.
     let patch = json!({"metadata": {"finalizers": null}, "spec": {"logLevel": "debug"}});
-    let reply =
-        kubectl.patch(&format!("{IDM} -o jsonpath={{.spec.logLevel}}{{.metadata.finalizers}}"), &patch).unwrap();
-    assert_eq!(reply.stdout, "debug");
+    let stored = kubectl.patch(IDM, &patch).unwrap();
+    assert_eq!(json!([stored["spec"]["logLevel"], stored["metadata"]["finalizers"]]), json!(["debug", null]));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::Result;
+use axum::http::Method;
 use serde_json::Value;
 
 use crate::{Kubectl, Process, Scratch, TestCertificate, free_port, http_get, kubectl, tools, until};
@@ -89,7 +90,7 @@ impl ControlPlane {
         outage()?;
         let started =
             self.api_server.insert(Process::spawn(&mut self.command, self.scratch.join("kube-apiserver.log"))?);
-        started.await_ready(|| self.kubectl.run("get --raw /readyz")).map(drop)
+        started.await_ready(|| self.kubectl.request(Method::GET, "/readyz", &Value::Null)?.into_object()).map(drop)
     }
 
     /// A kubeconfig for a service account.

@@ -14,10 +14,27 @@ use serde_json::{Value, json};
 
 use crate::{
     ControlPlane, Kubectl, Process, Reply, balancer::Balancer, eventually, free_port, http_get, repository, tools,
+    until,
 };
 
 /// The namespace and the name of the release.
 pub const NAMESPACE: &str = "kaniward";
+
+/// The Lease of the replicas, as a target for kubectl.
+pub const LEASE: &str = "lease/kaniop-leader";
+
+/// Shortens the Lease of a leader that can no longer renew it, and waits until another replica has taken it.
+pub fn expire_lease(kubectl: &Kubectl, leader: &str) -> Result<()> {
+    until("another replica to lead", || {
+        let lease = kubectl.get(LEASE)?;
+        let is_held = lease["spec"]["holderIdentity"] == leader;
+        if is_held {
+            let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
+            kubectl.patch(LEASE, &json!({"metadata": metadata, "spec": {"leaseDurationSeconds": 1}}))?;
+        }
+        Ok(!is_held)
+    })
+}
 
 /// The chart without its hooks, as `helm template` renders it with these `--set` values or flags.
 pub fn render_chart(values: &[&str]) -> Result<String> {
@@ -113,6 +130,13 @@ impl Installation {
     }
 
     fn spawn_through(&self, kubeconfig: &Path, arguments: &[&str]) -> Result<Replica> {
+        let replica = self.spawn_outside_service(kubeconfig, arguments)?;
+        self.balancer.add(replica.webhook_port, replica.probe_port);
+        Ok(replica)
+    }
+
+    /// Starts a replica that gets no admission requests, so that cutting it off fails no request of the test's.
+    pub fn spawn_outside_service(&self, kubeconfig: &Path, arguments: &[&str]) -> Result<Replica> {
         let webhook_port = free_port()?;
         let probe_port = free_port()?;
         let name = format!("kaniward-{webhook_port}");
@@ -129,7 +153,6 @@ impl Installation {
         command.args(charts).args(arguments).args(["--listen-address=127.0.0.1", "--shutdown-delay=1s"]);
         command.args([format!("--webhook-port={webhook_port}"), format!("--port={probe_port}")]);
         let process = Process::spawn(&mut command, self.plane.scratch.join(format!("{name}.log")))?;
-        self.balancer.add(webhook_port, probe_port);
         Ok(Replica { name, webhook_port, probe_port, process })
     }
 
@@ -152,6 +175,8 @@ impl Installation {
         let probe =
             json!({"apiVersion": "kaniop.rs/v1beta1", "kind": "Kanidm", "metadata": {"name": "probe"}, "spec": spec});
         eventually("admission to work", || {
+            // This is cheap to repeat. The tests use kubectl, which must also find the kind in discovery.
+            self.kubectl().dry_run(&probe)?.into_object()?;
             let reply = self.kubectl().send("create --dry-run=server -o json", &probe)?;
             ensure!(
                 reply.stdout.contains("origin") && reply.stderr.contains("storage-ephemeral"),

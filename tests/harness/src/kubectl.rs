@@ -1,4 +1,6 @@
 //! The real kubectl, since what it sends for a replace or a forced apply is part of what is tested.
+//!
+//! Reading, and the writes that only set a test up, go straight to the API server where they can.
 
 use std::{
     io::Write,
@@ -6,11 +8,12 @@ use std::{
     process::{Command, Output, Stdio},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use axum::http::{Method, StatusCode};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Scratch, eventually, reader, repository, tools, until};
+use crate::{Response, Scratch, direct, eventually, repository, tools, until};
 
 /// kubectl, for one cluster and one namespace.
 #[derive(Clone)]
@@ -61,7 +64,7 @@ impl Kubectl {
 
     /// Creates a namespace, and returns a kubectl for it.
     pub fn new_namespace(&self, namespace: &str) -> Result<Self> {
-        self.run(&format!("create namespace {namespace}"))?;
+        self.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}))?;
         Ok(self.within(namespace))
     }
 
@@ -77,7 +80,49 @@ impl Kubectl {
 
     /// Runs it with arguments that are separated by spaces, whatever the outcome.
     pub fn attempt(&self, arguments: &str, input: &str) -> Result<Reply> {
-        converse(self.command().args(arguments.split(' ')), input)
+        let run = || converse(self.command().args(arguments.split(' ')), input);
+        if !arguments.starts_with("replace") {
+            return run();
+        }
+        // A replace first reads the object's version, and a controller may write the status before it is sent.
+        eventually("a replace without a conflict", || match run() {
+            Ok(reply) if reply.stderr.contains("the object has been modified") => bail!(reply.stderr),
+            outcome => Ok(outcome),
+        })?
+    }
+
+    /// Sends one request without kubectl, whatever the outcome. A null body is none.
+    pub fn request(&self, method: Method, path: &str, body: &Value) -> Result<Response> {
+        direct::send(&self.kubeconfig, method, path, body)
+    }
+
+    fn collection_of(&self, object: &Value) -> Result<String> {
+        let kind = object["kind"].as_str().context("the object has no kind")?;
+        direct::collection(&self.namespace, kind).with_context(|| format!("it takes kubectl to send a {kind}"))
+    }
+
+    /// Creates an object without kubectl, and returns it as it was stored.
+    pub fn create(&self, object: &Value) -> Result<Value> {
+        self.request(Method::POST, &self.collection_of(object)?, object)?.into_object()
+    }
+
+    /// Asks without kubectl whether an object could be created.
+    pub fn dry_run(&self, object: &Value) -> Result<Response> {
+        self.request(Method::POST, &format!("{}?dryRun=All", self.collection_of(object)?), object)
+    }
+
+    /// Sends what `apply --server-side --force-conflicts` would, and returns the object as it was stored.
+    pub fn apply(&self, object: &Value) -> Result<Value> {
+        let name = object["metadata"]["name"].as_str().context("the object has no name")?;
+        let path = format!("{}/{name}?fieldManager=kubectl&force=true", self.collection_of(object)?);
+        self.request(Method::PATCH, &path, object)?.into_object()
+    }
+
+    /// Asks without kubectl for a target such as `kanidm/idm` to be deleted, and does not wait for it to go.
+    pub fn delete(&self, target: &str) -> Result<()> {
+        let path =
+            direct::path(&self.namespace, target).with_context(|| format!("it takes kubectl to find {target}"))?;
+        self.request(Method::DELETE, &path, &Value::Null)?.into_object().map(drop)
     }
 
     /// Runs `kubectl kaniward`, with the folder of that program as the path.
@@ -115,11 +160,23 @@ impl Kubectl {
         self.attempt(&format!("patch {target} --type=merge --patch-file=/dev/stdin"), &patch.to_string())
     }
 
-    /// Sends a merge patch, and expects success.
-    pub fn patch(&self, target: &str, patch: &Value) -> Result<Reply> {
-        let reply = self.offer_patch(target, patch)?;
+    /// Sends a merge patch, and returns the object as it was stored.
+    pub fn patch(&self, target: &str, patch: &Value) -> Result<Value> {
+        let (object, subresource) = match target.strip_suffix(" --subresource=status") {
+            Some(object) => (object, "/status"),
+            None => (target, ""),
+        };
+        if let Some(path) = direct::path(&self.namespace, object) {
+            let path = format!("{path}{subresource}?fieldManager=kubectl-patch");
+            let response = self.request(Method::PATCH, &path, patch)?;
+            // It takes kubectl to find a person under the legacy CRD.
+            if response.status != StatusCode::NOT_FOUND {
+                return response.into_object().with_context(|| format!("patching {target}"));
+            }
+        }
+        let reply = self.offer_patch(&format!("{target} -o json"), patch)?;
         ensure!(reply.ok, "patching {target}: {}", reply.stderr);
-        Ok(reply)
+        Ok(serde_json::from_str(&reply.stdout)?)
     }
 
     /// An object, or a list of them.
@@ -143,7 +200,10 @@ impl Kubectl {
     /// Nothing if it takes kubectl, as for a person under the legacy CRD.
     #[expect(clippy::option_option, reason = "whether it could be read, and whether it exists")]
     fn read_directly(&self, target: &str) -> Option<Option<Value>> {
-        reader::get(&self.kubeconfig, &reader::path(&self.namespace, target)?).ok()
+        match direct::path(&self.namespace, target) {
+            Some(path) => direct::get(&self.kubeconfig, &path).ok(),
+            None => direct::list(&self.kubeconfig, &direct::list_paths(&self.namespace, target)?).ok().map(Some),
+        }
     }
 
     /// The text at a JSON pointer in an object, which is empty if that is absent.
@@ -151,10 +211,19 @@ impl Kubectl {
         Ok(self.get(target)?.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned())
     }
 
-    /// Whether an object exists.
+    /// The objects in a list such as `pods -l a=b`.
+    pub fn list(&self, target: &str) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.get(target)?["items"].take())?)
+    }
+
+    /// Whether an object exists, or any of several.
     pub fn has(&self, target: &str) -> Result<bool> {
         if let Some(found) = self.read_directly(target) {
-            return Ok(found.is_some());
+            return Ok(found.is_some_and(|found| found["items"] != json!([])));
+        }
+        let each = |target: &str| direct::get(&self.kubeconfig, &direct::path(&self.namespace, target)?).ok();
+        if let Some(found) = target.split(' ').map(each).collect::<Option<Vec<_>>>() {
+            return Ok(found.iter().any(Option::is_some));
         }
         Ok(!self.run(&format!("get {target} --ignore-not-found -o name"))?.is_empty())
     }
@@ -162,7 +231,7 @@ impl Kubectl {
     /// Creates or updates a Secret.
     pub fn put_secret(&self, name: &str, data: &Value) -> Result<()> {
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
-        self.send("apply --server-side --force-conflicts", &secret).map(drop)
+        self.apply(&secret).map(drop)
     }
 
     /// One value of a Secret.

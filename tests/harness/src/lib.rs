@@ -2,11 +2,11 @@
 
 mod balancer;
 mod control_plane;
+mod direct;
 mod installation;
 mod kubectl;
 mod process;
 mod proxy;
-mod reader;
 mod smtp;
 pub mod tools;
 mod web;
@@ -24,7 +24,8 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use control_plane::ControlPlane;
-pub use installation::{Installation, NAMESPACE, Replica, helm, render_chart, render_hooks};
+pub use direct::Response;
+pub use installation::{Installation, LEASE, NAMESPACE, Replica, expire_lease, helm, render_chart, render_hooks};
 use jiff::{SignedDuration, Timestamp};
 use kaniward_certs::{Authority, Identity, Purpose, tls};
 pub use kubectl::{Kubectl, Reply};
@@ -73,6 +74,7 @@ pub fn free_port() -> Result<u16> {
 }
 
 /// A server certificate from a new CA, all as PEM.
+#[derive(Clone)]
 pub struct TestCertificate {
     /// The CA's certificate.
     pub authority: String,
