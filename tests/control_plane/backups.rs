@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
+use fastrand::Rng;
 use kaniward_harness::{Kubectl, Reply, repository};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{proxied::Proxied, support::*};
 
 fn restore(kubectl: &Kubectl, name: &str, spec: Value) -> Value {
     let target = json!({"name": "idm", "uid": kubectl.get(IDM).unwrap()["metadata"]["uid"]});
@@ -108,7 +109,7 @@ fn bring_back(kubectl: &Kubectl, target: &str, metadata: &Value) -> Value {
 
 /// Stores an operation that has completed, and waits until Kaniward has noted that.
 fn complete(kubectl: &Kubectl, object: Value, status: Value) -> String {
-    let target = format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
+    let target = target(&object);
     kubectl.send("create", &patched(object, annotated("kaniop.rs/paused", "true"))).unwrap();
     let status = patched(status, json!({"phase": "Completed"}));
     kubectl.patch(&format!("{target} --subresource=status"), &json!({"status": status})).unwrap();
@@ -211,4 +212,99 @@ fn the_examples_and_what_an_import_prints_are_admitted() {
     let onto_itself =
         patched(documents("examples/backup.yaml").remove(0), json!({"spec": {"claimName": "kanidm-data-idm-main-0"}}));
     assert_denied(&kubectl.offer("create", &onto_itself).unwrap(), "spec.claimName", "value-invalid");
+}
+
+/// A backup or a restore called `once` for each way in which one stops without a pod, and the words that it stops with.
+fn operations(kubectl: &Kubectl) -> Vec<(Value, &'static str)> {
+    let backup = |patch| {
+        patched(patched(documents("examples/backup.yaml").remove(0), json!({"metadata": {"name": "once"}})), patch)
+    };
+    let restore = |spec| restore(kubectl, "once", spec);
+    let export = json!({"claimName": "first", "file": "first.json.gz", "checksum": "abc"});
+    vec![
+        (backup(json!({})), "Waiting for a Ready server"),
+        (backup(json!({"spec": {"targetRef": {"name": "absent"}}})), "Waiting for Kanidm \"absent\" to exist"),
+        (
+            backup(annotated("kaniop.rs/run", &json!({"uid": "earlier", "export": export}).to_string())),
+            "which wrote first.json.gz",
+        ),
+        (restore(json!({})), "the pod does not exist yet"),
+        (
+            restore(json!({"source": {"local": null, "backup": {"name": "absent"}}})),
+            "KanidmBackup \"absent\" does not exist",
+        ),
+        (
+            restore(json!({"source": {"local": null, "claim": {"name": "absent", "fileName": "a"}}})),
+            "Claim \"absent\" does not exist",
+        ),
+    ]
+}
+
+/// Waits until an operation has stopped with these words, and returns its status without times and uids.
+fn await_outcome(kubectl: &Kubectl, object: &Value, words: &str) -> Value {
+    let has_stopped = |object: &Value| object["status"]["message"].as_str().is_some_and(|text| text.contains(words));
+    let mut stored = kubectl.await_that(&target(object), has_stopped).unwrap();
+    for condition in stored["status"]["conditions"].as_array_mut().unwrap() {
+        condition["lastTransitionTime"].take();
+    }
+    let status = patched(stored["status"].take(), json!({"phaseSince": null, "observedTargetUid": null}));
+    json!([status, stored["metadata"]["finalizers"], stored["metadata"]["annotations"]["kaniop.rs/run"].is_string()])
+}
+
+fn remove(kubectl: &Kubectl, object: &Value) {
+    kubectl.delete(&target(object)).unwrap();
+    kubectl.await_gone(&target(object)).unwrap();
+}
+
+#[test]
+fn a_failed_write_changes_the_outcome_of_no_backup_or_restore() {
+    let cluster = Proxied::start();
+    let outcomes = |name: &str| -> Vec<_> {
+        let kubectl = cluster.namespace(name);
+        kubectl.create(&kanidm(json!({}))).unwrap();
+        let run = |(object, words): (Value, &str)| {
+            kubectl.create(&object).unwrap();
+            let outcome = await_outcome(&kubectl, &object, words);
+            remove(&kubectl, &object);
+            outcome
+        };
+        operations(&kubectl).into_iter().map(run).collect()
+    };
+    cluster.proxy.fail_first_attempts("disturbed");
+    assert_eq!(outcomes("disturbed"), outcomes("undisturbed"));
+    let failures = cluster.proxy.failures_in("disturbed");
+    for path in ["kanidmbackups/once", "kanidmbackups/once/status", "kanidmrestores/once", "kanidmrestores/once/status"]
+    {
+        assert!(failures.contains(&format!("PATCH {path}")), "{failures:#?}");
+    }
+}
+
+/// Their specs cannot be edited, so a sequence is one of deletions and creations under the same name.
+#[test]
+fn any_sequence_of_backups_and_restores_ends_where_the_last_alone_would() {
+    let [walked, direct] = ["operations-walked", "operations-direct"].map(|name| {
+        let kubectl = namespace(name);
+        kubectl.create(&kanidm(json!({}))).unwrap();
+        kubectl
+    });
+    let choices = operations(&walked);
+    for (seed, (last, words)) in operations(&direct).into_iter().enumerate() {
+        let mut rng = Rng::with_seed(seed as u64);
+        for _ in 0..4 {
+            let (object, words) = rng.choice(&choices).unwrap();
+            walked.create(object).unwrap();
+            // The others go while the controller is at work on them.
+            if rng.bool() {
+                await_outcome(&walked, object, words);
+            }
+            remove(&walked, object);
+        }
+        let [after_others, alone] = [(&walked, &choices[seed].0), (&direct, &last)].map(|(kubectl, object)| {
+            kubectl.create(object).unwrap();
+            let outcome = await_outcome(kubectl, object, words);
+            remove(kubectl, object);
+            outcome
+        });
+        assert_eq!(after_others, alone, "seed {seed}");
+    }
 }

@@ -1,85 +1,40 @@
 //! A Kanidm's children end up the same, whatever happens to the controller on the way.
 
-use std::cell::RefCell;
-
 use fastrand::Rng;
-use kaniward_harness::{Fault, Installation, Kubectl, NAMESPACE, Proxy, Replica, until};
+use kaniward_harness::{Fault, Kubectl};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{proxied::Proxied, support::*};
 
 const CHILDREN: &str = "statefulsets,services,configmaps,ingresses,poddisruptionbudgets,secrets";
 
-/// One replica behind a proxy. It keeps its name when it is started again, and so its Lease.
-struct Rig {
-    installation: Installation,
-    proxy: Proxy,
-    replica: RefCell<Option<Replica>>,
+/// Creates, changes and deletes a Kanidm. Returns its children after each step, and what was deleted.
+fn create_change_and_delete(cluster: &Proxied, namespace: &str) -> Vec<Value> {
+    let kubectl = cluster.namespace(namespace);
+    let groups = |name: &str, count| json!([{"name": name, "replicas": count}]);
+    let mut states = vec![];
+    for spec in
+        [json!({"replicaGroups": groups("main", 2), "ingress": {}}), json!({"replicaGroups": groups("next", 1)})]
+    {
+        kubectl.apply(&kanidm(patched(annotated("kaniop.rs/allow-delete", "true"), json!({"spec": spec})))).unwrap();
+        cluster.await_settled(&kubectl);
+        states.push(children(&kubectl));
+    }
+    kubectl.delete(IDM).unwrap();
+    cluster.await_with_restarts("the deletion", || Ok(!kubectl.has(IDM)?));
+    [states, vec![children(&kubectl), json!(deletions(cluster, &kubectl))]].concat()
 }
 
-impl Rig {
-    fn new() -> Self {
-        let installation = Installation::new(PROGRAM, &[]).unwrap();
-        let rig = Self {
-            proxy: Proxy::start(&installation.kubectl(), NAMESPACE).unwrap(),
-            installation,
-            replica: None.into(),
-        };
-        rig.restart(&[]);
-        rig
-    }
-
-    fn restart(&self, arguments: &[&str]) {
-        self.replica.take();
-        self.proxy.restore();
-        let arguments = [&["--pod-name=phoenix"], arguments].concat();
-        self.replica.replace(Some(self.installation.start_through(&self.proxy.kubeconfig, &arguments).unwrap()));
-    }
-
-    /// Waits for something, and kills the replica if it has been cut off meanwhile.
-    fn outlast(&self, what: &str, is_so: impl Fn() -> anyhow::Result<bool>) {
-        let attempt = || {
-            let is_so = is_so()?;
-            if self.proxy.is_silent() {
-                self.restart(&["--install-crds=false"]);
-            }
-            Ok(is_so)
-        };
-        until(what, attempt).unwrap();
-    }
-
-    /// Creates, changes and deletes a Kanidm. Returns its children after each step, and what was deleted.
-    fn life(&self, namespace: &str) -> Vec<Value> {
-        let kubectl = self.installation.kubectl().new_namespace(namespace).unwrap();
-        let groups = |name: &str, count| json!([{"name": name, "replicas": count}]);
-        let mut states = vec![];
-        for spec in
-            [json!({"replicaGroups": groups("main", 2), "ingress": {}}), json!({"replicaGroups": groups("next", 1)})]
-        {
-            kubectl
-                .send("apply", &kanidm(patched(annotated("kaniop.rs/allow-delete", "true"), json!({"spec": spec}))))
-                .unwrap();
-            self.outlast("the children", || {
-                let object = kubectl.get(IDM)?;
-                let is_applied = |each: &Value| {
-                    each["reason"] == "Applied" && each["observedGeneration"] == object["metadata"]["generation"]
-                };
-                Ok(object["status"]["conditions"].as_array().is_some_and(|all| all.iter().any(is_applied)))
-            });
-            states.push(children(&kubectl));
-        }
-        kubectl.run("delete kanidm idm --wait=false").unwrap();
-        self.outlast("the deletion", || Ok(!kubectl.has(IDM)?));
-        let mut deletions = self.proxy.writes_in(namespace);
-        deletions.retain(|write| write.starts_with("DELETE"));
-        deletions.sort();
-        [states, vec![children(&kubectl), json!(deletions)]].concat()
-    }
+fn deletions(cluster: &Proxied, kubectl: &Kubectl) -> Vec<String> {
+    let mut writes = cluster.proxy.writes_in(&kubectl.namespace);
+    writes.retain(|write| write.starts_with("DELETE"));
+    writes.sort();
+    writes
 }
 
 /// The children without what differs between any two installations.
 fn children(kubectl: &Kubectl) -> Value {
-    let text = kubectl.run(&format!("get {CHILDREN} -o json")).unwrap().replace(&kubectl.namespace, "NAMESPACE");
+    let text = kubectl.get(CHILDREN).unwrap().to_string().replace(&kubectl.namespace, "NAMESPACE");
     let describe = |object: &Value| {
         let meta = &object["metadata"];
         let spec = patched(object["spec"].clone(), json!({"clusterIP": null, "clusterIPs": null}));
@@ -98,17 +53,18 @@ fn children(kubectl: &Kubectl) -> Value {
 }
 
 fn for_every_write(fault: Fault) {
-    let rig = Rig::new();
-    let expected = rig.life("undisturbed");
+    let cluster = Proxied::start();
+    let expected = create_change_and_delete(&cluster, "undisturbed");
     assert_eq!(
         expected[3],
         json!(["DELETE ingresses/idm", "DELETE poddisruptionbudgets/idm", "DELETE statefulsets/idm-main"])
     );
     for nth in 1.. {
         let namespace = format!("disturbed-{nth}");
-        rig.proxy.arm(&namespace, nth, fault);
-        assert_eq!(rig.life(&namespace), expected, "write {nth} of {:#?}", rig.proxy.writes_in(&namespace));
-        if rig.proxy.disarm() {
+        cluster.proxy.arm(&namespace, nth, fault);
+        let outcome = create_change_and_delete(&cluster, &namespace);
+        assert_eq!(outcome, expected, "write {nth} of {:#?}", cluster.proxy.writes_in(&namespace));
+        if cluster.proxy.disarm() {
             return assert!(nth > 12, "there were only {nth} writes");
         }
     }
@@ -126,29 +82,35 @@ fn a_failure_of_any_write_changes_no_outcome() {
 
 #[test]
 fn a_stale_view_costs_a_kanidm_that_was_created_again_no_child() {
-    let rig = Rig::new();
-    // The controller comes back by its timer, with the old object in its cache, unless a pass falls between the two.
-    let attempt = |number: u8| {
-        let kubectl = rig.installation.kubectl().new_namespace(&format!("reborn-{number}")).unwrap();
-        create(&kubectl, &kanidm(annotated("kaniop.rs/allow-delete", "true")));
-        kubectl.run("annotate kanidm idm kaniop.rs/paused=true").unwrap();
-        kubectl.await_condition(IDM, "Progressing", "Paused").unwrap();
-        kubectl.patch(IDM, &json!({"metadata": {"finalizers": null}})).unwrap();
-        rig.proxy.hold_watches(true);
-        kubectl.send("replace --force", &kanidm(json!({"spec": {"ingress": {}}}))).unwrap();
-        let has_fallen_between = || rig.installation.plane.passes_in(&kubectl.namespace).unwrap().contains(&false);
-        let is_applied =
-            || kubectl.run("get kanidm idm -o jsonpath={.status.conditions}").unwrap().contains("\"Applied\"");
-        until("a pass", || Ok(is_applied() || has_fallen_between())).unwrap();
-        let was_stale = is_applied();
-        rig.proxy.hold_watches(false);
-        was_stale.then_some(kubectl)
+    let cluster = Proxied::start();
+    let proxy = &cluster.proxy;
+    let kubectl = cluster.namespace("recreated");
+    let uid = |object: Value| object["metadata"]["uid"].as_str().unwrap().to_owned();
+    let old = uid(kubectl.create(&kanidm(annotated("kaniop.rs/allow-delete", "true"))).unwrap());
+    cluster.await_settled(&kubectl);
+
+    // A pass begins for the old Kanidm in the cache, and its first read arrives only when that has been replaced.
+    proxy.hold(&kubectl.namespace, "GET kanidms/idm", || proxy.hold_watches(true)).unwrap();
+    kubectl.patch(IDM, &json!({"metadata": {"finalizers": null}})).unwrap();
+    kubectl.delete(IDM).unwrap();
+    let new = uid(kubectl.create(&kanidm(json!({"spec": {"ingress": {}}}))).unwrap());
+    assert_eq!(proxy.release(&kubectl.namespace).unwrap(), 200);
+    cluster.await_settled(&kubectl);
+    assert!(proxy.has_delivered_kanidm(&old) && !proxy.has_delivered_kanidm(&new), "the cache must still be stale");
+
+    let assert_adopted = || {
+        let children = kubectl.list(CHILDREN).unwrap();
+        let owners = children.iter().flat_map(|child| child["metadata"]["ownerReferences"].as_array().unwrap());
+        assert_eq!(owners.map(|owner| owner["uid"].as_str().unwrap()).collect::<Vec<_>>(), [new.as_str(); 6]);
+        assert_eq!(deletions(&cluster, &kubectl), [""; 0]);
     };
-    let kubectl = (0..20).find_map(attempt).unwrap();
-    let uid = kubectl.run("get kanidm idm -o jsonpath={.metadata.uid}").unwrap();
-    let owners = kubectl.run(&format!("get {CHILDREN} -o jsonpath={{..ownerReferences[*].uid}}")).unwrap();
-    assert_eq!(owners.split(' ').collect::<Vec<_>>(), [uid.as_str(); 6]);
-    assert!(rig.proxy.writes_in(&kubectl.namespace).iter().all(|write| !write.starts_with("DELETE")));
+    assert_adopted();
+
+    // The news of the old one's deletion comes late, and must not be taken for the new one's.
+    proxy.hold_watches(false);
+    cluster.await_with_restarts("the cache to catch up", || Ok(proxy.has_delivered_kanidm(&new)));
+    cluster.await_passes(&kubectl);
+    assert_adopted();
 }
 
 #[test]
@@ -178,13 +140,10 @@ fn any_sequence_of_specs_ends_where_the_last_alone_would() {
         for _ in 0..5 {
             let spec: Value =
                 choices.iter().map(|(field, values)| (*field, rng.choice(values).unwrap().clone())).collect();
-            last = kanidm(patched(annotated("kaniop.rs/allow-delete", "true"), json!({"spec": spec})));
+            last = kanidm(json!({"spec": spec}));
             create(&walked, &last);
         }
         create(&direct, &last);
         assert_eq!(children(&walked), children(&direct), "seed {seed}");
-        for kubectl in [walked, direct] {
-            kubectl.run("delete kanidm idm").unwrap();
-        }
     }
 }

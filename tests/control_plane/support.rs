@@ -1,12 +1,14 @@
 //! What the tests have in common.
 
-use std::sync::LazyLock;
+use std::{ops::Deref, sync::LazyLock};
 
 use kaniward_harness::{Installation, Kubectl, Replica, Reply, TestCertificate, repository};
 use serde_json::{Value, json};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_kaniward");
 pub const IDM: &str = "kanidm/idm";
+/// A replica with this flag keeps the Lease however slow the machine is, until the test takes it away.
+pub const LONG_LEASE: &str = "--leader-election-lease-ttl-seconds=3600";
 
 /// One installation for all the tests that leave it as it is. Each takes a namespace of its own.
 static SHARED: LazyLock<(Installation, Replica)> = LazyLock::new(|| {
@@ -23,8 +25,34 @@ pub fn shared_metrics() -> String {
     kaniward_harness::http_get(SHARED.1.probe_port, "/metrics").unwrap()
 }
 
-pub fn namespace(name: &str) -> Kubectl {
-    shared().kubectl().new_namespace(name).unwrap()
+/// A kubectl for a namespace of the shared installation, which is emptied when the test ends.
+pub struct Namespace(Kubectl);
+
+pub fn namespace(name: &str) -> Namespace {
+    Namespace(shared().kubectl().new_namespace(name).unwrap())
+}
+
+impl Deref for Namespace {
+    type Target = Kubectl;
+
+    fn deref(&self) -> &Kubectl {
+        &self.0
+    }
+}
+
+impl Drop for Namespace {
+    /// Without pods these kinds never settle, so the controller would poll them for the rest of the suite.
+    fn drop(&mut self) {
+        for object in self.list("kanidmrestores,kanidmbackups,kanidms").unwrap_or_default() {
+            self.patch(&target(&object), &annotated("kaniop.rs/allow-delete", "true")).ok();
+            self.delete(&target(&object)).ok();
+        }
+    }
+}
+
+/// An object's kind and name, as kubectl takes them.
+pub fn target(object: &Value) -> String {
+    format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap())
 }
 
 pub fn documents(path: &str) -> Vec<Value> {
