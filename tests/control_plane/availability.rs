@@ -1,12 +1,14 @@
 //! Three replicas, and what happens to the one that leads. How long each case takes is a benchmark's business.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
     thread,
     time::Instant,
 };
 
-use kaniward_harness::{Installation, Kubectl, NAMESPACE, Proxy, Replica, eventually, until};
+use kaniward_harness::{
+    Installation, Kubectl, LEASE, NAMESPACE, Proxy, Replica, Response, eventually, expire_lease, http_get, until,
+};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -16,7 +18,7 @@ const SHORT_LEASE: &str = "leaderElection.leaseDurationSeconds=6";
 /// Waits until one of them holds the Lease, and takes it out.
 fn take_leader(kubectl: &Kubectl, replicas: &mut Vec<Replica>) -> Replica {
     let find = || {
-        let holder = kubectl.run("get lease kaniop-leader -o jsonpath={.spec.holderIdentity}")?;
+        let holder = kubectl.text(LEASE, "/spec/holderIdentity")?;
         replicas.iter().position(|replica| replica.name == holder).ok_or(anyhow::anyhow!("{holder:?} leads"))
     };
     let index = eventually("a leader", find).unwrap();
@@ -33,16 +35,17 @@ fn list(items: impl IntoIterator<Item = Value>) -> Value {
 
 #[test]
 fn twenty_kanidms_converge_while_leaders_stop_and_die_and_one_that_fails_is_tried_until_it_works() {
-    let installation = Installation::new(PROGRAM, &[SHORT_LEASE]).unwrap();
+    let installation = Installation::new(PROGRAM, &[]).unwrap();
     let operator = installation.kubectl();
-    let mut replicas = three(&installation);
+    // On a busy machine, this much work makes a leader with a short Lease lose one term after another.
+    let mut replicas: Vec<_> = (0..3).map(|_| installation.start(&[LONG_LEASE]).unwrap()).collect();
+    let mut first = take_leader(&operator, &mut replicas);
     let kubectl = operator.new_namespace("many").unwrap();
     let await_count = |what: &str, count: usize| {
-        until(what, || Ok(kubectl.run(&format!("get {what} -o name"))?.lines().count() == count)).unwrap();
+        until(what, || Ok(kubectl.list(what)?.len() == count)).unwrap();
     };
     kubectl.run("create service clusterip idm-0 --tcp=80").unwrap();
 
-    let mut first = take_leader(&operator, &mut replicas);
     assert!(replicas.iter().all(|follower| !follower.process.output().contains("became the leader")));
     kubectl
         .send("create", &list((0..20).map(|number| kanidm(json!({"metadata": {"name": format!("idm-{number}")}})))))
@@ -50,9 +53,12 @@ fn twenty_kanidms_converge_while_leaders_stop_and_die_and_one_that_fails_is_trie
     assert!(first.process.terminate().unwrap().success() && first.process.output().contains("released the lease"));
     await_count("statefulsets", 20);
 
-    drop(take_leader(&operator, &mut replicas));
+    let second = take_leader(&operator, &mut replicas);
+    let name = second.name.clone();
+    drop(second);
     // Nobody sees this happen, so only going over everything again finds it.
     kubectl.run("delete configmaps --all --wait=false").unwrap();
+    expire_lease(&operator, &name).unwrap();
     await_count("configmaps", 20);
     kubectl.await_condition("kanidm/idm-0", "Ready", "ChildRejected").unwrap();
     kubectl.run("delete service idm-0").unwrap();
@@ -73,16 +79,19 @@ fn a_leader_that_is_cut_off_or_frozen_has_stopped_acting_when_another_leads() {
     proxies[0].silence();
     let second = take_leader(&operator, &mut waiting);
     assert!(first.process.output().contains("lost the lead"), "{}", first.process.output());
-    proxies[0].restore();
 
     second.process.freeze(true).unwrap();
+    proxies[0].restore();
     let first = take_leader(&operator, &mut vec![first]);
     // With the new leader held still, the work waits for whoever would do it.
     first.process.freeze(true).unwrap();
-    kubectl.run("delete configmap idm-server-config").unwrap();
+    // Its Lease must not lapse meanwhile, or the other would be right to act again.
+    operator.patch(LEASE, &json!({"spec": {"leaseDurationSeconds": 3600}})).unwrap();
+    kubectl.delete("configmap/idm-server-config").unwrap();
     let before = proxies[1].writes_in("fenced");
     second.process.freeze(false).unwrap();
-    until("it to notice", || Ok(second.process.output().contains("lost the lead"))).unwrap();
+    let has_noticed = |log: String| log.rfind("lost the lead") > log.rfind("became the leader");
+    until("it to notice", || Ok(has_noticed(second.process.output()))).unwrap();
     assert_eq!(proxies[1].writes_in("fenced"), before);
     first.process.freeze(false).unwrap();
     kubectl.await_that("configmap/idm-server-config", Value::is_object).unwrap();
@@ -108,6 +117,68 @@ fn a_rolling_update_fails_no_request() {
         is_done.store(true, Ordering::Relaxed);
         roll.unwrap();
         assert!(loads.map(|load| load.join().unwrap()).iter().all(|rounds| *rounds > 0));
+    });
+}
+
+#[test]
+fn a_killed_leader_fails_only_the_requests_under_way_and_admission_needs_no_leader() {
+    const CLIENTS: usize = 4;
+    let installation = Installation::new(PROGRAM, &[]).unwrap();
+    let kubectl = installation.kubectl();
+    let leader = take_leader(&kubectl, &mut vec![installation.start(&[LONG_LEASE]).unwrap()]);
+    let _follower = installation.start(&[]).unwrap();
+    let valid = kanidm(json!({}));
+    let invalid = kanidm(json!({"spec": {"domain": "A"}}));
+    let may_fail = AtomicBool::new(false);
+    let kills = AtomicUsize::new(0);
+    let rounds = AtomicUsize::new(0);
+    let is_done = AtomicBool::new(false);
+
+    let check = |object: &Value, is_right: &dyn Fn(&Response) -> bool| {
+        let kills_before = kills.load(Ordering::SeqCst);
+        let began_in_outage = may_fail.load(Ordering::SeqCst);
+        let response = kubectl.dry_run(object).unwrap();
+        let has_met_kill = began_in_outage || kills.load(Ordering::SeqCst) > kills_before;
+        let has_failed_closed = response.status == 500 && response.body.to_string().contains("failed calling webhook");
+        assert!(is_right(&response) || has_met_kill && has_failed_closed, "{response:#?}");
+    };
+    let load = || {
+        while !is_done.load(Ordering::SeqCst) {
+            check(&valid, &|response| response.status == 201 && response.body["spec"]["origin"].is_string());
+            check(&invalid, &|response| {
+                response.status == 403 && response.body.to_string().contains("[domain-invalid]")
+            });
+            rounds.fetch_add(1, Ordering::SeqCst);
+        }
+    };
+    let await_rounds = || {
+        let goal = rounds.load(Ordering::SeqCst) + 10 * CLIENTS;
+        until("more requests", || Ok(rounds.load(Ordering::SeqCst) >= goal)).unwrap();
+    };
+    let kill_and_replace = || {
+        await_rounds();
+        let denials = "kaniop_admission_findings_total{rule=\"domain-invalid\"";
+        until("the leader to take requests", || Ok(http_get(leader.probe_port, "/metrics")?.contains(denials)))
+            .unwrap();
+        let name = leader.name.clone();
+        may_fail.store(true, Ordering::SeqCst);
+        kills.fetch_add(1, Ordering::SeqCst);
+        drop(leader);
+        // The API server has to notice that its connections to the leader are closed.
+        await_rounds();
+        may_fail.store(false, Ordering::SeqCst);
+        await_rounds();
+        assert_eq!(kubectl.text(LEASE, "/spec/holderIdentity").unwrap(), name, "nobody has led so far");
+        expire_lease(&kubectl, &name).unwrap();
+        await_rounds();
+    };
+    thread::scope(|scope| {
+        for _ in 0..CLIENTS {
+            scope.spawn(load);
+        }
+        let outcome = scope.spawn(kill_and_replace).join();
+        is_done.store(true, Ordering::SeqCst);
+        outcome.unwrap();
     });
 }
 

@@ -3,15 +3,19 @@
 use std::{
     collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::{SignedDuration, Timestamp};
 use kaniward_certs::{Authority, Certificate, Identity, Purpose, tls};
-use kaniward_harness::{Installation, Kubectl, Replica, TestCertificate, eventually, http_get};
+use kaniward_harness::{Installation, Kubectl, Replica, TestCertificate, eventually, http_get, until};
 use serde_json::json;
 
 use crate::support::*;
@@ -20,7 +24,7 @@ const HOST: &str = "kaniward.kaniward.svc";
 const HOOKS: &str = "validatingwebhookconfiguration/kaniward";
 
 fn published(kubectl: &Kubectl) -> Result<Vec<Certificate>> {
-    let bundle = kubectl.run(&format!("get {HOOKS} -o jsonpath={{.webhooks[0].clientConfig.caBundle}}"))?;
+    let bundle = kubectl.text(HOOKS, "/webhooks/0/clientConfig/caBundle")?;
     Ok(Certificate::all_from_pem(&BASE64_STANDARD.decode(bundle)?)?)
 }
 
@@ -44,27 +48,29 @@ fn handshake(replica: &Replica, authorities: &[Certificate]) -> Result<Vec<u8>> 
 }
 
 /// Runs `change` while admission requests, and new connections to every replica, must all succeed.
-fn under_load(kubectl: &Kubectl, replicas: &[Replica], change: impl FnOnce() -> Result<()>) -> BTreeSet<Vec<u8>> {
+///
+/// It goes on until this many leaves have been served, since how many fall within `change` depends on when it began.
+fn under_load(kubectl: &Kubectl, replicas: &[Replica], leaves: usize, change: impl FnOnce() -> Result<()>) {
     let done = AtomicBool::new(false);
-    let rounds = || std::iter::repeat_n((), 100_000).take_while(|()| !done.load(Ordering::Relaxed));
-    let batch = json!({"apiVersion": "v1", "kind": "List", "items": vec![kanidm(json!({})); 20]});
+    let served = Mutex::new(BTreeSet::new());
+    // Each stage of a rotation lasts seconds, so going faster would only take the CPU from the other tests.
+    let pause = || thread::sleep(Duration::from_millis(100));
+    let rounds = || std::iter::repeat_with(pause).take(10_000).take_while(|()| !done.load(Ordering::Relaxed));
+    let object = kanidm(json!({}));
     thread::scope(|scope| {
-        let admitted = scope.spawn(|| {
-            rounds().map(|()| assert_clean(&kubectl.offer("create --dry-run=server", &batch).unwrap())).count()
+        let admitted =
+            scope.spawn(|| rounds().map(|()| drop(kubectl.dry_run(&object).unwrap().into_object().unwrap())).count());
+        scope.spawn(|| {
+            for replica in rounds().flat_map(|()| replicas) {
+                let leaf = handshake(replica, &published(kubectl).unwrap()).unwrap();
+                served.lock().unwrap().insert(leaf);
+            }
         });
-        let leaves = scope.spawn(|| {
-            let round = |()| {
-                let trusted = published(kubectl).unwrap();
-                replicas.iter().map(move |replica| handshake(replica, &trusted).unwrap())
-            };
-            rounds().flat_map(round).collect()
-        });
-        let changed = change();
+        let changed = change().and_then(|()| until("more leaves", || Ok(served.lock().unwrap().len() >= leaves)));
         done.store(true, Ordering::Relaxed);
         changed.unwrap();
         assert!(admitted.join().unwrap() > 0);
-        leaves.join().unwrap()
-    })
+    });
 }
 
 fn await_untrusted(kubectl: &Kubectl, old: &[Certificate]) -> Result<()> {
@@ -80,14 +86,13 @@ fn two_replicas_fail_no_request_while_the_ca_rotates_or_is_deleted() {
     let kubectl = installation.kubectl();
     let replicas = [(); 2].map(|()| installation.start(&["--ca-lifetime=36s"]).unwrap());
 
-    let leaves = under_load(&kubectl, &replicas, || {
+    // Each replica gets a leaf from each of three CAs, and renews at least one.
+    under_load(&kubectl, &replicas, 8, || {
         await_untrusted(&kubectl, &published(&kubectl)?)?;
         let before_deletion = published(&kubectl)?;
         kubectl.run("delete secret kaniward-ca")?;
         await_untrusted(&kubectl, &before_deletion)
     });
-    // Each replica had a leaf from each of three CAs, and renewed at least one in between.
-    assert!(leaves.len() >= 8, "only {} leaves were served", leaves.len());
 }
 
 #[test]

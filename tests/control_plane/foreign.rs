@@ -69,9 +69,14 @@ fn a_secret_with_the_name_of_the_webhooks_ca_is_left_alone_and_named() {
     let is_kept = |rule: &&Value| rule["resources"] != json!(["nodes"]);
     let rules: Vec<_> = rules.as_array().unwrap().iter().filter(is_kept).collect();
     kubectl.patch("clusterrole/kaniward", &json!({"rules": rules})).unwrap();
+    // A watch that began before the API server knew of the change would never be refused.
+    let question = "auth can-i watch nodes --as=system:serviceaccount:kaniward:kaniward";
+    until("the right to lapse", || Ok(kubectl.attempt(question, "")?.stdout.starts_with("no"))).unwrap();
+    // Under the same name, the next replica need not wait for the Lease.
+    let name = format!("--pod-name={}", replica.name);
     drop(replica);
-    let replica = installation.start(&["--leader-election-lease-ttl-seconds=3"]).unwrap();
+    let replica = installation.start(&[&name]).unwrap();
     let series = r#"kaniop_watch_errors_total{kind="Node"}"#;
     until("the metric", || Ok(http_get(replica.probe_port, "/metrics")?.contains(series))).unwrap();
-    assert!(replica.process.output().contains("cannot watch"));
+    until("the log line", || Ok(replica.process.output().contains("cannot watch"))).unwrap();
 }

@@ -171,6 +171,8 @@ fn nothing_is_changed_while_kaniop_runs() {
     home.send("create", &kanidm(json!({}))).unwrap();
     home.feed("create -f -", &std::fs::read_to_string(repository("examples/identities.yaml")).unwrap()).unwrap();
     assert!(home.await_condition(IDM, "Ready", "KaniopRunning").unwrap().contains("operators/kaniop-1"));
+    // The audit log has a request only some time after its effect can be seen.
+    installation.plane.await_passes("home").unwrap();
     let writes = installation.plane.writes_in("home").unwrap();
     assert_eq!(
         writes.iter().filter(|write| !write.contains("events")).collect::<Vec<_>>(),

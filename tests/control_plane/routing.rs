@@ -63,8 +63,8 @@ fn selected(kubectl: &Kubectl) -> Value {
 #[track_caller]
 fn await_move(kubectl: &Kubectl, to: &str, why: &str) {
     let note = format!("Sending clients to {to}, as {why}");
-    let notes = || kubectl.run("get events --field-selector=reason=ServerActivated -o jsonpath={..message}");
-    until(&note, || Ok(selected(kubectl) == to && notes()?.contains(&note))).unwrap();
+    let events = || kubectl.get("events --field-selector=reason=ServerActivated");
+    until(&note, || Ok(selected(kubectl) == to && events()?.to_string().contains(&note))).unwrap();
 }
 
 #[track_caller]

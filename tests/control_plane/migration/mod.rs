@@ -23,12 +23,13 @@ use kaniward_api::{
 use kaniward_harness::{Installation, Kubectl, NAMESPACE, Reply, eventually, render_hooks, until};
 use kaniward_migration::{Error, Migration};
 use kube::{
-    Config,
-    client::{Body, ClientBuilder},
+    Client, Config,
+    client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::{Value, json};
-use tower::{BoxError, filter::FilterLayer};
+use tokio_util::task::TaskTracker;
+use tower::{BoxError, service_fn};
 
 use crate::support::*;
 
@@ -85,7 +86,7 @@ impl Legacy {
         let legacy = Self::empty();
         let kubectl = &legacy.kubectl;
         let pod = kaniop_pod();
-        kubectl.send("create", &documents("tests/samples/legacy-person-crd.yaml")[0]).unwrap();
+        kubectl.create(&documents("tests/samples/legacy-person-crd.yaml")[0]).unwrap();
         let labels = &pod["metadata"]["labels"];
         let spec = json!({
             "replicas": 2,
@@ -93,8 +94,7 @@ impl Legacy {
             "template": {"metadata": {"labels": labels}, "spec": pod["spec"]},
         });
         kubectl
-            .send(
-                "create",
+            .create(
                 &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "kaniop"}, "spec": spec}),
             )
             .unwrap();
@@ -106,8 +106,7 @@ impl Legacy {
         let owner =
             json!({"apiVersion": "kaniop.rs/v1beta1", "kind": "KanidmPersonAccount", "name": "ada", "uid": uid});
         for kind in ["Secret", "ConfigMap"] {
-            a.send(
-                "create",
+            a.create(
                 &json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "hers", "ownerReferences": [owner]}}),
             )
             .unwrap();
@@ -117,11 +116,9 @@ impl Legacy {
 
     /// Goes by the path, since kubectl remembers which plural it saw.
     fn list(&self, crd: &str) -> Vec<Value> {
-        let path = format!("get --raw /apis/kaniop.rs/v1beta1/{}", crd.split('.').next().unwrap());
-        serde_json::from_value(
-            serde_json::from_str::<Value>(&self.kubectl.run(&path).unwrap()).unwrap()["items"].take(),
-        )
-        .unwrap()
+        let path = format!("/apis/kaniop.rs/v1beta1/{}", crd.split('.').next().unwrap());
+        let mut list = self.kubectl.request(Method::GET, &path, &Value::Null).unwrap().into_object().unwrap();
+        serde_json::from_value(list["items"].take()).unwrap()
     }
 
     fn persons(&self, crd: &str) -> Persons {
@@ -134,11 +131,12 @@ impl Legacy {
     }
 
     fn marker(&self, key: &str) -> String {
-        self.kubectl.run(&format!("get {MARKER} --ignore-not-found -o jsonpath={{.data.{key}}}")).unwrap()
+        let marker = self.kubectl.get_opt(MARKER).unwrap().unwrap_or_default();
+        marker["data"][key].as_str().unwrap_or_default().to_owned()
     }
 
     fn replicas(&self) -> String {
-        self.kubectl.run("get deployment/kaniop -o jsonpath={.spec.replicas}").unwrap()
+        self.kubectl.get("deployment/kaniop").unwrap()["spec"]["replicas"].to_string()
     }
 
     /// `kaniward migrate` with more arguments.
@@ -164,31 +162,33 @@ impl Legacy {
 
     /// Lets a run make this many writes, and cuts it off at the next. Returns whether that happened.
     fn killed_after(&self, writes: usize, work: impl AsyncFnOnce(&Migration) -> Result<String, Error>) -> bool {
-        let left = Arc::new(AtomicUsize::new(writes));
+        let left = AtomicUsize::new(writes);
         let is_dead = Arc::new(AtomicBool::new(false));
-        let dies = is_dead.clone();
-        let fuse = FilterLayer::new(move |request: Request<Body>| {
-            let is_write = request.method() != Method::GET && !request.uri().to_string().contains("dryRun");
-            if is_write && left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_err() {
-                dies.store(true, SeqCst);
-            }
-            if dies.load(SeqCst) { Err(BoxError::from("killed")) } else { Ok(request) }
-        });
+        let in_flight = TaskTracker::new();
         let outcome = block_on(async {
-            let client = ClientBuilder::try_from(self.config().await).unwrap().with_layer(&fuse).build();
-            let namespace = NAMESPACE.to_owned();
-            let timeout = Duration::from_mins(2);
-            let operator_deployment = "kaniop".to_owned();
-            let outcome = work(&Migration {
-                client,
-                operator_namespace: namespace.clone(),
-                operator_deployment,
-                namespace,
-                timeout,
-            })
-            .await;
-            // Writes that were on their way may still land.
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            let upstream = Client::try_from(self.config().await).unwrap();
+            let dies = is_dead.clone();
+            let tasks = in_flight.clone();
+            let service = service_fn(move |request: Request<Body>| {
+                let is_write = request.method() != Method::GET && !request.uri().to_string().contains("dryRun");
+                if is_write && left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_err() {
+                    dies.store(true, SeqCst);
+                }
+                let upstream = upstream.clone();
+                let task = (!dies.load(SeqCst)).then(|| tasks.spawn(async move { upstream.send(request).await }));
+                async { Ok::<_, BoxError>(task.ok_or("killed")?.await??) }
+            });
+            let migration = Migration {
+                client: Client::new(service, NAMESPACE),
+                operator_namespace: NAMESPACE.to_owned(),
+                operator_deployment: "kaniop".to_owned(),
+                namespace: NAMESPACE.to_owned(),
+                timeout: Duration::from_mins(2),
+            };
+            let outcome = work(&migration).await;
+            // A write that was under way at the kill must have landed before the test looks.
+            in_flight.close();
+            in_flight.wait().await;
             outcome
         });
         assert!(is_dead.load(SeqCst) || outcome.is_ok(), "{outcome:?}");
@@ -211,7 +211,8 @@ impl Legacy {
     #[track_caller]
     fn assert_owned_by_ada(&self, crd: &str) {
         let uid = &self.list(crd)[0]["metadata"]["uid"];
-        for object in self.kubectl.within("a").get("secret/hers configmap/hers").unwrap()["items"].as_array().unwrap() {
+        for target in ["secret/hers", "configmap/hers"] {
+            let object = self.kubectl.within("a").get(target).unwrap();
             let meta = &object["metadata"];
             assert_eq!(
                 json!([meta["ownerReferences"][0]["uid"], meta["ownerReferences"][1], meta["annotations"]]),
@@ -263,6 +264,8 @@ fn persons_move_whole_and_their_backups_stay_until_each_is_adopted() {
     assert_eq!(legacy.installation.plane.writes_in(NAMESPACE).unwrap(), [""; 0]);
 
     legacy.kubectl.send("create", &kaniop_pod()).unwrap();
+    // Without a time limit up to here, since on a slow machine an earlier wait could be the one to run out.
+    legacy.advance_to("BackedUp");
     assert!(legacy.fail("--timeout-seconds=5").contains("Kaniop's pods to go"));
     assert!(legacy.list(LEGACY_CRD).iter().all(|person| person["metadata"]["finalizers"].is_array()));
     let deletion = legacy.kubectl.within("a").attempt("delete person ada", "").unwrap();

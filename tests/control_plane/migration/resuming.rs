@@ -23,45 +23,47 @@ fn a_kill_after_every_single_write_loses_nothing() {
 fn every_edit_that_was_accepted_meanwhile_is_there_afterwards() {
     let legacy = Legacy::new();
     let mut persons = legacy.persons(LEGACY_CRD);
-    let is_over = AtomicBool::new(false);
     let kubectl = legacy.kubectl.within("b");
     let path = "/apis/kaniop.rs/v1beta1/namespaces/b/kanidmpersonsaccounts";
     let mut accepted = 0;
     let mut refused = 0;
-    scope(|threads| {
-        threads.spawn(|| {
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                while legacy.killed_after(1, Migration::migrate) {}
-            }));
-            is_over.store(true, SeqCst);
-            outcome.unwrap();
-        });
-        for turn in (0..).take_while(|_| !is_over.load(SeqCst)) {
-            let name = format!("p{turn}");
-            let earlier = format!("p{}", turn - 2);
-            let reply = match turn % 4 {
-                0 | 1 => {
-                    kubectl.attempt(&format!("create --raw {path} -f -"), &person("b", &name).to_string()).unwrap()
-                }
-                2 => kubectl.attempt(&format!("delete --raw {path}/{earlier}"), "").unwrap(),
-                _ => kubectl.attempt(&format!("label {LEGACY_CRD}/ada turn={turn} --overwrite"), "").unwrap(),
-            };
-            match turn % 4 {
-                _ if !reply.ok => refused += usize::from(reply.stderr.contains("persons are frozen")),
-                0 | 1 => {
-                    let sent = person("b", &name);
-                    let meta = &sent["metadata"];
-                    persons.insert(
-                        format!("b/{name}"),
-                        json!([meta["labels"], meta["annotations"], meta["ownerReferences"], sent["spec"]]),
-                    );
-                }
-                2 => drop(persons.remove(&format!("b/{earlier}"))),
-                _ => persons.get_mut("b/ada").unwrap()[0]["turn"] = json!(turn.to_string()),
+    let mut turn = 0;
+    let mut edit = || {
+        let name = format!("p{turn}");
+        let earlier = format!("p{}", turn - 2);
+        let reply = match turn % 4 {
+            0 | 1 => kubectl.attempt(&format!("create --raw {path} -f -"), &person("b", &name).to_string()).unwrap(),
+            2 => kubectl.attempt(&format!("delete --raw {path}/{earlier}"), "").unwrap(),
+            _ => kubectl.attempt(&format!("label {LEGACY_CRD}/ada turn={turn} --overwrite"), "").unwrap(),
+        };
+        match turn % 4 {
+            _ if !reply.ok => refused += usize::from(reply.stderr.contains("persons are frozen")),
+            0 | 1 => {
+                let sent = person("b", &name);
+                let meta = &sent["metadata"];
+                persons.insert(
+                    format!("b/{name}"),
+                    json!([meta["labels"], meta["annotations"], meta["ownerReferences"], sent["spec"]]),
+                );
             }
-            accepted += usize::from(reply.ok);
+            2 => drop(persons.remove(&format!("b/{earlier}"))),
+            _ => persons.get_mut("b/ada").unwrap()[0]["turn"] = json!(turn.to_string()),
         }
-    });
+        accepted += usize::from(reply.ok);
+        turn += 1;
+    };
+    // Each write of the migration races with at least one edit, so that neither side can outrun the other.
+    let mut is_running = true;
+    while is_running {
+        is_running = scope(|threads| {
+            let step = threads.spawn(|| legacy.killed_after(1, Migration::migrate));
+            edit();
+            while !step.is_finished() {
+                edit();
+            }
+            step.join().unwrap()
+        });
+    }
     assert!(accepted > 0 && refused > 0, "{accepted} accepted, {refused} refused");
     legacy.assert_moved(&persons);
 }
@@ -71,10 +73,8 @@ fn it_can_be_abandoned_after_any_write_before_the_crd_goes() {
     let legacy = Legacy::new();
     let persons = legacy.persons(LEGACY_CRD);
     let is_standing = || {
-        legacy
-            .kubectl
-            .run(&format!("get crd/{LEGACY_CRD} -o jsonpath={{.metadata.deletionTimestamp}}"))
-            .is_ok_and(|time| time.is_empty())
+        let crd = legacy.kubectl.get_opt(&format!("crd/{LEGACY_CRD}")).unwrap();
+        crd.is_some_and(|crd| crd["metadata"]["deletionTimestamp"].is_null())
     };
     for writes in 1.. {
         assert!(legacy.killed_after(writes, Migration::migrate));
