@@ -15,7 +15,10 @@ use kaniward_harness::{
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use crate::client::{Client, Session};
+use crate::{
+    client::{Client, Session},
+    identities::applied,
+};
 
 /// The cluster. It is not `KUBECONFIG`, so that these tests never meet a real one by accident.
 pub const KUBECONFIG: &str = "KANIWARD_E2E_KUBECONFIG";
@@ -45,6 +48,12 @@ pub fn replicas(count: usize) -> Value {
 pub fn merged(mut object: Value, patch: &Value) -> Value {
     json_patch::merge(&mut object, patch);
     object
+}
+
+/// A patch for a Kanidm that every namespace may use.
+pub fn open_to_all() -> Value {
+    let kinds = ["person", "group", "oauth2Client", "serviceAccount"];
+    json!({"spec": Value::from_iter(kinds.map(|kind| (format!("{kind}NamespaceSelector"), json!({}))))})
 }
 
 pub fn adopting() -> Value {
@@ -85,14 +94,32 @@ pub fn install(kubectl: &Kubectl, resync: Duration) {
 /// Held for writing by a test that disturbs the operator.
 static OPERATOR: RwLock<()> = RwLock::new(());
 
+/// The namespace and the certificate of the Kanidm that some tests share, while it runs.
+static SHARED: Mutex<Option<(Kubectl, TestCertificate)>> = Mutex::new(None);
+
+/// Removes the shared Kanidm. No test may be using it.
+pub fn remove_shared_kanidm() {
+    if let Some((kubectl, _)) = SHARED.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        remove_namespace(&kubectl);
+    }
+}
+
+fn remove_namespace(kubectl: &Kubectl) {
+    kubectl.run("annotate kanidm --all kaniop.rs/allow-delete=true --overwrite").ok();
+    kubectl.delete(&format!("namespace/{}", kubectl.namespace)).ok();
+}
+
 /// The Kanidm `idm`, in a namespace of its own under the restricted Pod Security Standard.
 pub struct Site {
     pub kubectl: Kubectl,
+    /// For the Kanidm's namespace, which is another one only if the Kanidm is shared.
+    pub kanidm_kubectl: Kubectl,
     pub tls: TestCertificate,
     scratch: Scratch,
     /// By pod and password.
     sessions: Mutex<HashMap<(String, String), SecretString>>,
     turn: Option<RwLockReadGuard<'static, ()>>,
+    is_kept: bool,
 }
 
 impl Site {
@@ -115,18 +142,43 @@ impl Site {
 
     /// For a test that sees to the operator itself.
     pub fn in_namespace(kubectl: Kubectl) -> Self {
-        kubectl
-            .run(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", kubectl.namespace))
-            .unwrap();
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        kubectl.patch(&format!("namespace/{}", kubectl.namespace), &json!({"metadata": {"labels": labels}})).unwrap();
         let site = Self {
+            kanidm_kubectl: kubectl.clone(),
             kubectl,
             tls: TestCertificate::new("idm.example.com").unwrap(),
             scratch: Scratch::new().unwrap(),
             sessions: Mutex::default(),
             turn: None,
+            is_kept: false,
         };
         site.put_tls_secret();
         site
+    }
+
+    /// A namespace that may use the shared Kanidm as if it were its own. Entry names must differ between its tests.
+    ///
+    /// It is for tests that do not pause the Kanidm, count its requests, or depend on its policies being the defaults.
+    pub fn sharing_kanidm(name: &str) -> Self {
+        let mut site = Self::new(name);
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (kubectl, tls) = shared.get_or_insert_with(|| {
+            let host = site.neighbour(&format!("{name}-shared"));
+            host.apply(&merged(open_to_all(), &json!({"spec": {"adoptionNamespaceSelector": {}}})));
+            host.await_ready();
+            applied(&host.kubectl, &host.lenient_policy());
+            host.keep()
+        });
+        site.kanidm_kubectl = kubectl.clone();
+        site.tls = tls.clone();
+        site
+    }
+
+    /// Leaves the namespace in place, and returns what it takes to reach its Kanidm.
+    fn keep(mut self) -> (Kubectl, TestCertificate) {
+        self.is_kept = true;
+        (self.kubectl.clone(), self.tls.clone())
     }
 
     /// A Kanidm that is Ready, and holds the person `witness`.
@@ -210,7 +262,7 @@ impl Site {
     }
 
     pub fn password(&self, account: &str) -> Result<String> {
-        self.kubectl.secret_value(ADMIN_SECRET, &format!("{}_PASSWORD", account.to_uppercase()))
+        self.kanidm_kubectl.secret_value(ADMIN_SECRET, &format!("{}_PASSWORD", account.to_uppercase()))
     }
 
     /// What a person would do to get into Kanidm by hand. Returns the new password.
@@ -224,12 +276,12 @@ impl Site {
     /// A client for a pod, or for a target such as `service/idm`. Outside the lab that takes a tunnel.
     pub fn client(&self, target: &str) -> Result<Client> {
         if std::env::var_os(crate::lab::VARIABLE).is_some() && !target.contains('/') {
-            let pod = self.kubectl.get(&format!("pod/{target}"))?;
+            let pod = self.kanidm_kubectl.get(&format!("pod/{target}"))?;
             let address: IpAddr = pod["status"]["podIP"].as_str().context("the pod has no address")?.parse()?;
             return Client::new((address, 8443).into(), &self.tls, None);
         }
         let port = free_port()?;
-        let mut command = self.kubectl.command();
+        let mut command = self.kanidm_kubectl.command();
         command.args(["port-forward", "--address=127.0.0.1", target, &format!("{port}:8443")]);
         let log = self.scratch.join(format!("tunnel-{port}.log"));
         let mut tunnel = Process::spawn(&mut command, log.clone())?;
@@ -356,6 +408,7 @@ impl Site {
     pub fn alone(&mut self, test: impl FnOnce(&Self, &Kubectl)) {
         self.turn = None;
         let exclusive = OPERATOR.write().unwrap_or_else(PoisonError::into_inner);
+        remove_shared_kanidm();
         test(self, &INSTALLED);
         drop(exclusive);
         self.turn = Some(OPERATOR.read().unwrap_or_else(PoisonError::into_inner));
@@ -376,8 +429,9 @@ impl Drop for Site {
                 return;
             }
         }
-        self.kubectl.run("annotate kanidm --all kaniop.rs/allow-delete=true --overwrite").ok();
-        self.kubectl.run(&format!("delete namespace {} --wait=false", self.kubectl.namespace)).ok();
+        if !self.is_kept {
+            remove_namespace(&self.kubectl);
+        }
     }
 }
 

@@ -51,13 +51,15 @@ pub struct Test {
 const THREADS: usize = 5;
 
 /// Those that wait out a fixed time, or repeat a fault many times. `tests/lab/e2e soak::` runs them.
-const SOAKS: [&str; 6] = [
+const SOAKS: [&str; 8] = [
     "a_server_that_is_cut_off_leaves_the_service_until_it_has_caught_up",
     "a_cluster_rolls_back_to_its_latest_snapshot",
     "a_restore_that_is_stuck_is_withdrawn",
     "a_restore_outlives_its_operator",
     "an_unreachable_server_leaves_and_keeps_its_claim",
     "a_kill_after_every_write_loses_no_entry_or_credential_and_doubles_none",
+    "a_failure_of_every_write_loses_no_entry_or_credential_and_doubles_none",
+    "any_sequence_of_restores_ends_where_the_last_alone_would",
 ];
 
 fn main() {
@@ -85,6 +87,7 @@ fn main() {
         ("e2e::single", single::TESTS, cluster),
         ("e2e::identities::entries", identities::entries::TESTS, cluster),
         ("e2e::identities::credentials", identities::credentials::TESTS, cluster),
+        ("e2e::identities::sequences", identities::sequences::TESTS, cluster),
         ("e2e::identities::ownership", identities::ownership::TESTS, cluster),
         ("e2e::identities::policies", identities::policies::TESTS, cluster),
         ("e2e::identities::logos", identities::logos::TESTS, lab),
@@ -116,5 +119,7 @@ fn main() {
     });
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
-    libtest_mimic::run(&arguments, trials.collect()).exit();
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    cluster::remove_shared_kanidm();
+    conclusion.exit();
 }

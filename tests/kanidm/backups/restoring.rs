@@ -2,6 +2,8 @@
 
 use std::{fs, io::Read};
 
+use fastrand::Rng;
+use kaniward_api::version::Minor;
 use kaniward_harness::{Scratch, repository, until};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -17,6 +19,7 @@ crate::tests![
     scheduled_backups_rotate_and_one_refills_a_cluster_that_lost_its_database,
     a_kept_claim_does_not_undo_a_restore_even_under_a_new_kanidm,
     a_restore_that_is_stuck_is_withdrawn,
+    any_sequence_of_restores_ends_where_the_last_alone_would,
     ; alone: a_restore_outlives_its_operator,
 ];
 
@@ -67,7 +70,9 @@ fn a_restore_brings_back_accounts_and_passwords_here_and_in_an_empty_namespace()
     let file = site.exported(&backup, "file");
     let facts = json!([backup["size"], backup["checksum"], backup["kanidmVersion"], backup["domainUuid"]]);
     assert_eq!(facts, json!([file.len(), kaniward_certs::sha256(&file), minor().to_string(), site.domain()]));
-    assert!(backup["entryCount"].as_u64() > Some(50));
+    // Before 1.11, a database holds its schema as entries.
+    let built_in = if minor() < Minor(1, 11) { 100 } else { 50 };
+    assert!(backup["entryCount"].as_u64() > Some(built_in), "{backup:#}");
 
     site.call(Method::DELETE, "/v1/person/witness", None);
     site.call(Method::POST, "/v1/person/ada/_attr/account_expire", Some(json!(["2020-01-01T00:00:00Z"])));
@@ -218,6 +223,32 @@ fn a_restore_that_is_stuck_is_withdrawn() {
     site.await_ready();
     site.await_everywhere("later");
     assert!(!site.events("NodeRefreshed").contains("before a restore") && site.events("VolumeTrusted").is_empty());
+}
+
+fn any_sequence_of_restores_ends_where_the_last_alone_would() {
+    const PERSONS: [&str; 3] = ["first", "second", "third"];
+    let site = Site::running("sequence", &replicas(1));
+    // Each backup has the person of its name, and those before.
+    for name in PERSONS {
+        site.create_person(PODS[0], name);
+        site.complete(&Site::backup(name, &json!({})));
+    }
+    let mut rng = Rng::with_seed(1);
+    let mut order = [0, 1, 2];
+    rng.shuffle(&mut order);
+    for index in order {
+        // This one is deleted as soon as it has begun, and whatever it has done by then must not matter.
+        let withdrawn = site.restore("again", &json!({"backup": {"name": rng.choice(PERSONS)}}));
+        site.kubectl.create(&withdrawn).unwrap();
+        let has_begun = |restore: &Value| restore["status"]["phase"].as_str().is_some_and(|phase| phase != "Pending");
+        site.kubectl.await_that("kanidmrestore/again", has_begun).unwrap();
+        site.run("delete kanidmrestore/again");
+
+        site.complete(&site.restore("again", &json!({"backup": {"name": PERSONS[index]}})));
+        let present = PERSONS.map(|name| site.has_person(PODS[0], name).unwrap());
+        assert_eq!(present, [0, 1, 2].map(|each| each <= index), "{} in {order:?}", PERSONS[index]);
+        site.run("delete kanidmrestore/again");
+    }
 }
 
 fn a_restore_outlives_its_operator() {

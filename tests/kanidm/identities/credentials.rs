@@ -19,6 +19,7 @@ crate::tests![
 ];
 
 pub const CLIENT_SECRET: &str = "app-kanidm-oauth2-credentials";
+const WIKI_SECRET: &str = "wiki-kanidm-oauth2-credentials";
 pub const PASSWORD: &str = "correct horse battery stapler 1";
 
 impl Site {
@@ -56,70 +57,69 @@ impl Site {
     }
 
     /// The authorization code flow, to the claims of the user-info route.
-    fn log_in_to_app(&self, secret: &str) -> anyhow::Result<Value> {
+    fn log_in_to_wiki(&self, secret: &str) -> anyhow::Result<Value> {
         // The example of RFC 7636.
         let verifier = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk";
         let challenge = "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM";
         let client = self.client(PODS[0])?;
         let back = "https://app.example.com/back";
-        let session = client.login("ada", PASSWORD)?;
+        let session = client.login("reader", PASSWORD)?;
         let request = json!({
-            "response_type": "code", "client_id": self.secret(CLIENT_SECRET, "CLIENT_ID"), "state": "s", "redirect_uri": back,
+            "response_type": "code", "client_id": self.secret(WIKI_SECRET, "CLIENT_ID"), "state": "s", "redirect_uri": back,
             "scope": "openid profile", "code_challenge": challenge, "code_challenge_method": "S256",
         });
         let granted = client.send(session.request(Method::POST, "/oauth2/authorise").json(&request))?;
         let location: Url = granted.headers()["location"].to_str()?.parse()?;
         let code = location.query_pairs().find(|(key, _)| key == "code").unwrap().1;
         let form = format!("grant_type=authorization_code&code={code}&redirect_uri={back}&code_verifier={verifier}");
-        let exchange = client.request(Method::POST, "/oauth2/token").basic_auth("app", Some(secret));
+        let exchange = client.request(Method::POST, "/oauth2/token").basic_auth("wiki", Some(secret));
         let tokens: Value = block_on(
             client.send(exchange.header("content-type", "application/x-www-form-urlencoded").body(form))?.json(),
         )?;
         let info = client
-            .request(Method::GET, "/oauth2/openid/app/userinfo")
+            .request(Method::GET, "/oauth2/openid/wiki/userinfo")
             .bearer_auth(tokens["access_token"].as_str().unwrap());
         Ok(block_on(client.send(info)?.json())?)
     }
 }
 
 fn a_person_logs_in_to_a_client_with_its_generated_secret() {
-    let site = open_site("oauth2");
-    site.kubectl.put_secret("ada", &json!({"password": PASSWORD})).unwrap();
+    let site = Site::sharing_kanidm("oauth2");
+    site.kubectl.put_secret("reader", &json!({"password": PASSWORD})).unwrap();
     let mut app = site.oauth2(
-        "app",
+        "wiki",
         &json!({
-            "scopeMap": [{"group": "team", "scopes": ["openid", "profile"]}],
-            "claimMap": [{"name": "role", "valuesMap": [{"group": "team", "values": ["editor"]}]}],
+            "scopeMap": [{"group": "editors", "scopes": ["openid", "profile"]}],
+            "claimMap": [{"name": "role", "valuesMap": [{"group": "editors", "values": ["editor"]}]}],
             "disableConsentPrompt": true, "preferShortUsername": true, "secretRotation": {"enabled": true},
             "secretKeyAliases": {"clientSecret": ["alias"]}, "secretTemplate": {"labels": {"team": "a"}},
         }),
     );
-    site.kubectl.put_secret(CLIENT_SECRET, &json!({"theirs": "kept"})).unwrap();
+    site.kubectl.put_secret(WIKI_SECRET, &json!({"theirs": "kept"})).unwrap();
     for object in [
-        site.lenient_policy(),
-        site.person("ada", &json!({"passwordSecretRef": {"name": "ada"}})),
-        site.group("team", &json!({"members": ["ada"]})),
+        site.person("reader", &json!({"passwordSecretRef": {"name": "reader"}})),
+        site.group("editors", &json!({"members": ["reader"]})),
     ] {
         applied(&site.kubectl, &object);
     }
     held(&site.kubectl, &app, "SecretNotOurs");
-    assert_eq!(site.secret(CLIENT_SECRET, "theirs"), "kept");
-    site.run(&format!("delete secret {CLIENT_SECRET}"));
-    ready(&site.kubectl, "oauth2/app");
+    assert_eq!(site.secret(WIKI_SECRET, "theirs"), "kept");
+    site.run(&format!("delete secret {WIKI_SECRET}"));
+    ready(&site.kubectl, "oauth2/wiki");
 
-    let first = site.secret(CLIENT_SECRET, "alias");
-    let claims = site.log_in_to_app(&first).unwrap();
-    assert_eq!(json!([claims["preferred_username"], claims["role"]]), json!(["ada", ["editor"]]));
+    let first = site.secret(WIKI_SECRET, "alias");
+    let claims = site.log_in_to_wiki(&first).unwrap();
+    assert_eq!(json!([claims["preferred_username"], claims["role"]]), json!(["reader", ["editor"]]));
     let by_hand =
-        || drop(site.call(Method::PATCH, "/v1/oauth2/app", Some(json!({"attrs": {"oauth2_rs_basic_secret": []}}))));
-    let causes: [&dyn Fn(); 3] = [&|| site.rotate("oauth2/app"), &|| site.backdate(CLIENT_SECRET), &by_hand];
+        || drop(site.call(Method::PATCH, "/v1/oauth2/wiki", Some(json!({"attrs": {"oauth2_rs_basic_secret": []}}))));
+    let causes: [&dyn Fn(); 3] = [&|| site.rotate("oauth2/wiki"), &|| site.backdate(WIKI_SECRET), &by_hand];
     for cause in causes {
-        site.log_in_to_app(&site.after(CLIENT_SECRET, "CLIENT_SECRET", cause)).unwrap();
+        site.log_in_to_wiki(&site.after(WIKI_SECRET, "CLIENT_SECRET", cause)).unwrap();
     }
-    assert!(site.log_in_to_app(&first).unwrap_err().to_string().contains("401"));
+    assert!(site.log_in_to_wiki(&first).unwrap_err().to_string().contains("401"));
     site.assert_untold(&first);
 
-    let secret = || site.kubectl.get(&format!("secret/{CLIENT_SECRET}")).unwrap();
+    let secret = || site.kubectl.get(&format!("secret/{WIKI_SECRET}")).unwrap();
     let before = secret();
     assert_eq!(before["metadata"]["labels"]["team"], "a");
     json_patch::merge(&mut app["spec"], &json!({"secretKeyAliases": null, "secretTemplate": null}));
@@ -129,11 +129,11 @@ fn a_person_logs_in_to_a_client_with_its_generated_secret() {
 }
 
 fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() {
-    const SECRET: &str = "robot-read-api-token";
-    const ROUTE: &str = "/v1/service_account/robot/_api_token";
-    let site = open_site("tokens");
+    const SECRET: &str = "importer-read-api-token";
+    const ROUTE: &str = "/v1/service_account/importer/_api_token";
+    let site = Site::sharing_kanidm("tokens");
     let robot =
-        |tokens: Value| site.robot("robot", &json!({"apiTokens": tokens, "apiTokenRotation": {"enabled": true}}));
+        |tokens: Value| site.robot("importer", &json!({"apiTokens": tokens, "apiTokenRotation": {"enabled": true}}));
     let listed = || -> Vec<_> {
         site.call(Method::GET, ROUTE, None).as_array().unwrap().iter().map(|token| token["token_id"].clone()).collect()
     };
@@ -160,7 +160,7 @@ fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() 
     let expiring =
         || drop(applied(&site.kubectl, &robot(json!([{"label": "read", "expiry": "2040-01-01T00:00:00Z"}]))));
     let revoked = || drop(site.call(Method::DELETE, &format!("{ROUTE}/{}", listed()[0].as_str().unwrap()), None));
-    let causes: [&dyn Fn(); 4] = [&|| site.rotate("kanidmsa/robot"), &|| site.backdate(SECRET), &expiring, &revoked];
+    let causes: [&dyn Fn(); 4] = [&|| site.rotate("kanidmsa/importer"), &|| site.backdate(SECRET), &expiring, &revoked];
     for cause in causes {
         assert_only(&site.after(SECRET, "token", cause));
     }
@@ -170,10 +170,10 @@ fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() 
     let read = json!({"label": "read", "expiry": "2040-01-01T00:00:00Z"});
     let blocked = json!({"label": "next", "secretName": "theirs"});
     held(&site.kubectl, &robot(json!([read, blocked])), "SecretNotOurs");
-    let ask = || drop(site.run("annotate kanidmsa/robot kaniop.rs/force-secret-rotation=now"));
+    let ask = || drop(site.run("annotate kanidmsa/importer kaniop.rs/force-secret-rotation=now"));
     let rotated = site.after(SECRET, "token", ask);
     site.kubectl.send("apply", &robot(json!([blocked]))).unwrap();
-    site.kubectl.await_condition("kanidmsa/robot", "Ready", "SecretNotOurs").unwrap();
+    site.kubectl.await_condition("kanidmsa/importer", "Ready", "SecretNotOurs").unwrap();
     site.await_resyncs(1);
     assert_eq!(site.secret(SECRET, "token"), rotated);
     assert_only(&rotated);
@@ -189,30 +189,31 @@ fn api_tokens_follow_the_spec_and_outlive_a_failure_to_store_their_successors() 
     applied(&site.kubectl, &robot(Value::Null));
     assert!(site.accepts(&last) && !site.kubectl.has(&format!("secret/{SECRET}")).unwrap());
 
-    let delegated = json!({"serviceAccountAttributes": {"entryManagedBy": "team"}, "apiTokens": [{"label": "read"}]});
-    applied(&site.kubectl, &site.group("team", &json!({})));
+    let delegated =
+        json!({"serviceAccountAttributes": {"entryManagedBy": "importers"}, "apiTokens": [{"label": "read"}]});
+    applied(&site.kubectl, &site.group("importers", &json!({})));
     held(&site.kubectl, &site.robot("other", &delegated), "NotEntryManager");
-    applied(&site.kubectl, &site.group("team", &json!({"members": ["idm_admin"]})));
+    applied(&site.kubectl, &site.group("importers", &json!({"members": ["idm_admin"]})));
     ready(&site.kubectl, "kanidmsa/other");
 }
 
 fn a_service_accounts_password_is_rotated_and_repaired() {
-    const SECRET: &str = "robot-kanidm-service-account-credentials";
-    let site = open_site("generated");
+    const SECRET: &str = "exporter-kanidm-service-account-credentials";
+    let site = Site::sharing_kanidm("generated");
     applied(
         &site.kubectl,
-        &site.robot("robot", &json!({"generateCredentials": true, "credentialsRotation": {"enabled": true}})),
+        &site.robot("exporter", &json!({"generateCredentials": true, "credentialsRotation": {"enabled": true}})),
     );
-    let assert_works = |password: &str| drop(site.client(PODS[0]).unwrap().login("robot", password).unwrap());
+    let assert_works = |password: &str| drop(site.client(PODS[0]).unwrap().login("exporter", password).unwrap());
     assert_works(&site.secret(SECRET, "password"));
     // Also what a crash between making and storing leaves behind.
-    let by_hand = || drop(site.call(Method::GET, "/v1/service_account/robot/_credential/_generate", None));
-    let causes: [&dyn Fn(); 3] = [&|| site.rotate("kanidmsa/robot"), &|| site.backdate(SECRET), &by_hand];
+    let by_hand = || drop(site.call(Method::GET, "/v1/service_account/exporter/_credential/_generate", None));
+    let causes: [&dyn Fn(); 3] = [&|| site.rotate("kanidmsa/exporter"), &|| site.backdate(SECRET), &by_hand];
     for cause in causes {
         assert_works(&site.after(SECRET, "password", cause));
     }
     site.assert_untold(&site.secret(SECRET, "password"));
-    applied(&site.kubectl, &site.robot("robot", &json!({})));
+    applied(&site.kubectl, &site.robot("exporter", &json!({})));
     assert!(!site.kubectl.has(&format!("secret/{SECRET}")).unwrap());
 }
 

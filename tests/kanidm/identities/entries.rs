@@ -82,7 +82,7 @@ fn kaniops_samples_converge_in_the_worst_order_and_then_nothing_is_written() {
 }
 
 fn changes_reach_kanidm_and_changes_there_are_put_right() {
-    let site = open_site("changes");
+    let site = Site::sharing_kanidm("changes");
     let kubectl = &site.kubectl;
     let uuid = applied(
         kubectl,

@@ -6,27 +6,26 @@ pub mod logos;
 pub mod mail;
 pub mod ownership;
 pub mod policies;
+pub mod sequences;
 
 use anyhow::ensure;
 use kaniward_harness::{Kubectl, eventually, until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::cluster::{PODS, Site, merged};
+use crate::cluster::{PODS, Site, merged, open_to_all};
 
 /// A Kanidm that every namespace may use.
 pub fn open_site(name: &str) -> Site {
     let site = Site::new(name);
-    let selectors = ["person", "group", "oauth2Client", "serviceAccount"]
-        .map(|kind| (format!("{kind}NamespaceSelector"), json!({})));
-    site.apply(&json!({"spec": Value::from_iter(selectors)}));
+    site.apply(&open_to_all());
     site.await_ready();
     site
 }
 
 impl Site {
     fn identity(&self, kind: &str, name: &str, spec: Value, patch: &Value) -> Value {
-        let spec = merged(spec, &json!({"kanidmRef": {"name": "idm", "namespace": self.kubectl.namespace}}));
+        let spec = merged(spec, &json!({"kanidmRef": {"name": "idm", "namespace": self.kanidm_kubectl.namespace}}));
         json!({"apiVersion": "kaniop.rs/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": merged(spec, patch)})
     }
 
@@ -114,7 +113,7 @@ impl Site {
     pub fn requests_to(&self, pod: &str) -> Vec<String> {
         let field = |line: &str, name: &str| Some(line.split_once(name)?.1.split([' ', '|']).next()?.to_owned());
         let request = |line: &str| Some(format!("{} {}", field(line, "method: ")?, field(line, "uri: ")?));
-        self.run(&format!("logs {pod}")).lines().filter_map(request).collect()
+        self.kanidm_kubectl.run(&format!("logs {pod}")).unwrap().lines().filter_map(request).collect()
     }
 }
 

@@ -70,8 +70,8 @@ fn a_forced_replace_costs_nothing() {
 }
 
 fn a_late_return_waits_for_a_decision() {
-    let site = open_site("late");
-    let persons = ["ada", "bob"].map(|name| site.person(name, &json!({})));
+    let site = Site::sharing_kanidm("late");
+    let persons = ["revived", "replaced"].map(|name| site.person(name, &json!({})));
     let uuids = persons.each_ref().map(|person| applied(&site.kubectl, person));
     site.run("delete person --all");
     std::thread::sleep(REVIVE_WINDOW + REVIVE_WINDOW / 10);
