@@ -44,7 +44,7 @@ fn a_job_with_the_name_in_a_backups_status_is_not_deleted() {
     kubectl.send("create", &backup).unwrap();
     let status = json!({"phase": "Completed", "phaseSince": "2026-01-01T00:00:00Z", "verifyJobName": "theirs"});
     kubectl.patch(&format!("{target} --subresource=status"), &json!({"status": status})).unwrap();
-    // Each note is put right by a visit, and the second visit begins only when the first has ended.
+    // Each note is put right by a pass, and the second pass begins only when the first has ended.
     for _ in 0..2 {
         kubectl.run(&format!("annotate {target} kaniop.rs/paused- kaniop.rs/run-")).unwrap();
         kubectl.await_that(&target, |backup| backup["metadata"]["annotations"]["kaniop.rs/run"].is_string()).unwrap();

@@ -69,6 +69,13 @@ fn changes_reach_a_server_in_place_where_they_can() {
     site.change(&json!({"env": [{"name": "TZ", "value": "Etc/UTC"}]}));
     site.await_ready();
     assert_ne!(site.pod_uid(POD), uid);
+    assert!(site.events("PodReplaced").ends_with("which is outdated: the pod template has changed"));
+    assert!(site.run("rollout history statefulset idm-main --revision=2").contains("Etc/UTC"));
+
+    site.run("rollout restart statefulset idm-main");
+    let why = "Replacing idm-main-0, which is outdated: someone ran kubectl rollout restart";
+    until("the pod to be replaced", || Ok(site.events("PodReplaced").contains(why))).unwrap();
+    site.await_ready_with(POD, "witness");
     site.assert_witness(POD);
 }
 

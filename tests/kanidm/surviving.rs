@@ -256,7 +256,7 @@ fn a_stale_view_undoes_nothing_and_deletes_nothing() {
 
         for name in ["renamed", "removed", "retained", "robot"] {
             let gave_up = |line: &str| line.contains(&format!("/{name}")) && line.contains("the watch is behind");
-            until(&format!("a stale visit to {name}"), || Ok(leader.output().lines().any(gave_up))).unwrap();
+            until(&format!("a stale pass over {name}"), || Ok(leader.output().lines().any(gave_up))).unwrap();
         }
         assert_eq!(site.entry("person/renamed")["displayname"], json!(["New"]));
         assert_eq!(site.entry("person/removed"), Value::Null);

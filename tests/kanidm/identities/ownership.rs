@@ -84,15 +84,11 @@ fn a_late_return_waits_for_a_decision() {
 
 fn only_what_was_created_is_deleted_unless_the_policy_says_otherwise() {
     let site = open_site("policy");
-    for (name, exists, policy, stays) in [
-        ("found", true, Value::Null, true),
-        ("doomed", true, json!("Delete"), false),
-        ("made", false, Value::Null, false),
-        ("retained", false, json!("Retain"), true),
-    ] {
-        if exists {
-            site.create_person(PODS[0], name);
-        }
+    site.create_person(PODS[0], "found");
+    // The controller's table tests have the other combinations.
+    for (name, policy, stays) in
+        [("found", Value::Null, true), ("made", Value::Null, false), ("retained", json!("Retain"), true)]
+    {
         applied(&site.kubectl, &site.person(name, &json!({"deletionPolicy": policy})));
         let reply = site.kubectl.feed(&format!("delete person {name}"), "").unwrap();
         assert_eq!(reply.stderr.contains("[entry-kept]"), name == "found", "{reply:?}");
