@@ -67,10 +67,10 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
         } else {
             Some(false)
         };
-        let Some(owes_crds) = installed else {
+        let Some(has_deferred_crds) = installed else {
             return Ok(());
         };
-        let settings = Settings { owes_crds, ..settings };
+        let settings = Settings { has_deferred_crds, ..settings };
         crds_served.cancel();
         kaniward_controller::run(client.clone(), election(&client, &namespace, &options), index, settings, stop.clone())
             .await
@@ -142,7 +142,7 @@ fn settings(options: &RunOptions, namespace: &str) -> anyhow::Result<Settings> {
     let authorities = authorities.transpose().context("--image-ca-bundle")?.unwrap_or_default();
     Ok(Settings {
         namespace: namespace.to_owned(),
-        owes_crds: false,
+        has_deferred_crds: false,
         agent_image: options.agent_image.clone(),
         agent_image_pull_policy: options.agent_image_pull_policy.clone(),
         cluster_domain: options.cluster_domain.clone(),

@@ -3,7 +3,7 @@
 //! Each module uses only those below it:
 //!
 //! ```text
-//! kaniop             the takeover; nothing else knows that Kaniop ran
+//! kaniop             the takeover; the others know only that some operator ran before
 //! backup, restore    on top of `operation`, which has what they share
 //! kanidm             the servers
 //! identity           persons, groups, OAuth2 clients and service accounts
@@ -44,8 +44,9 @@ pub async fn run(
 ) -> Result<(), Error> {
     let replica = election.identity.clone();
     let term = |leadership| {
-        let kaniop = KaniopOperator::new(client.clone(), index.clone(), &settings);
-        lead(Kube::new(client.clone(), leadership, &replica), settings.clone(), index.clone(), Arc::new(kaniop))
+        let kube = Kube::new(client.clone(), leadership, &replica);
+        let kaniop = KaniopOperator::new(client.clone(), kube.clone(), index.clone(), &settings);
+        lead(kube, settings.clone(), index.clone(), Arc::new(kaniop))
     };
     election.run(term, stop).await
 }

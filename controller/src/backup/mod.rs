@@ -20,7 +20,10 @@ use crate::{
         Context,
         observe::{Observed, cluster_state},
     },
-    operation::{Kind, Operation, Verdict, apply, observe, plan::Planner},
+    operation::{
+        Kind, Operation, Verdict, apply, observe,
+        plan::{Plan, Planner},
+    },
     runtime::Error,
 };
 
@@ -57,14 +60,17 @@ impl Kind for Backups {
         };
         let pass = context.pass(&target.kanidm);
         let observed = Box::pin(Observed::read(pass, operation.now)).await?;
-        let state = cluster_state(pass, &observed, operation.now)?;
+        let state = cluster_state(pass.kanidm, &observed, operation.now)?;
         let claims = [plan::archive_claim(operation, &spec), plan::clone_name(operation)];
         let resources = observe::resources(pass, operation, &claims).await?;
 
         let mut planner = Planner::new(operation, pass.kanidm, &resources);
         let verdict = plan::decide(&mut planner, &spec, &state)?;
-        let plan = planner.plan;
-        apply::plan(pass, operation, plan).await.map(|()| verdict)
+        let Plan { actions, status } = planner.plan;
+        // The file's name has the time in it, so it is stored only once there is a claim for it.
+        apply::actions(pass, operation, actions).await?;
+        operation.status = status;
+        Ok(verdict)
     }
 
     async fn end_copy(context: &Context, operation: &mut Operation) -> Result<Verdict, Error> {
@@ -80,8 +86,9 @@ impl Kind for Backups {
 
         let mut planner = Planner::new(operation, pass.kanidm, &resources);
         let verdict = plan::end_copy_by_search(&mut planner, claim)?;
-        let plan = planner.plan;
-        apply::plan(pass, operation, plan).await.map(|()| verdict)
+        let Plan { actions, status } = planner.plan;
+        operation.status = status;
+        apply::actions(pass, operation, actions).await.map(|()| verdict)
     }
 
     /// A backup has no finalizer, since deleting it erases nothing.

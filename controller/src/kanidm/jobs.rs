@@ -21,9 +21,10 @@ use crate::runtime::{
     owned::has_owner,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum JobState {
     /// There is no Job of that name.
+    #[default]
     Absent,
     /// The Job of that name has another owner.
     NotOurs,

@@ -1,10 +1,13 @@
 //! The controller of Kanidms.
 //!
 //! ```text
-//! watches → controller → reconcile: observe → plan → render → apply → provision → status
-//!                                       ↓       ↑
-//!                                     state ────┘
+//! watches → controller → reconcile:  observe → state
+//!                                    plan → render → apply     the children
+//!                                    plan → apply              the steps: pods, orders, the pin
+//!                                    provision → status
 //! ```
+//!
+//! The children go first, because a pod is outdated only once its StatefulSet has changed.
 //!
 //! Watches only say when to look. A pass never sleeps and keeps no progress in memory, so the process may stop
 //! after any write.

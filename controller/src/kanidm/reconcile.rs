@@ -152,7 +152,7 @@ impl Reconciler<'_> {
             Some(freeze) => context.disconnect(&pass.key(), &freeze.message),
             None => Box::pin(self.apply_children(pass, &mut observed, &mut outcome, now)).await?,
         }
-        let state = cluster_state(pass, &observed, now)?;
+        let state = cluster_state(pass.kanidm, &observed, now)?;
         outcome.plan = plan::decide(&state);
         self.failovers.update(pass, &state);
         self.cache.lag_metrics.publish(metrics::of_lag(&pass.key(), &state));
@@ -185,13 +185,13 @@ impl Reconciler<'_> {
         apply::claims::adopt(pass, &mut observed.claims).await?;
         AgentCertificates::ensure(pass, &mut observed.agent_secret, now).await?;
 
-        let state = cluster_state(pass, observed, now)?;
+        let state = cluster_state(pass.kanidm, observed, now)?;
         outcome.upgrade = apply::upgrade::check(pass, observed, &state).await?;
         outcome.seed = apply::snapshots::seed(pass, observed, &state).await?;
         // While a snapshot is awaited, a pod would get an empty claim from its StatefulSet.
         let may_start = outcome.seed.is_none();
         let deployed = spec::with_running_image(pass.kanidm, &state.pin, outcome.upgrade.blocker.is_some());
-        let groups = observe::groups(pass, observed)?;
+        let groups = observe::groups(pass.kanidm, observed)?;
         let mut desired = render::desired(&deployed, &pass.context.settings, groups, &state, may_start);
         desired.extend(mail::deployment(pass.kanidm, observed));
 

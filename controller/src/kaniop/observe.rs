@@ -25,8 +25,8 @@ pub async fn source(
     logins: &mut Logins,
     now: Timestamp,
 ) -> Result<(Server, Found), Failure> {
-    let way_out = plan::way_out(&pass.kanidm.spec, &observed.children.stateful_sets()?);
-    let fault = |name: &str, why: &str| blocked(format!("{name}: {why}. {way_out}"));
+    let remedy = plan::remedy(&pass.kanidm.spec, &observed.children.stateful_sets()?);
+    let fault = |name: &str, why: &str| blocked(format!("{name}: {why}. {remedy}"));
     let mut source: Option<(Server, Found)> = None;
     for name in plan::pods_in_order(pass.kanidm, sizes) {
         let pod = observed.pods.get(&name).ok_or_else(|| fault(&name, "the pod does not exist"))?;
@@ -52,17 +52,12 @@ pub async fn source(
         let Some(database) = node.report.database.clone().filter(|database| database.holds_data) else {
             continue;
         };
-        let version = node.report.version.clone();
+        let image = pod.spec.as_ref().and_then(pods::server_image).unwrap_or_default().to_owned();
+        let found = Found { pod: name.clone(), database, version: node.report.version.clone(), image };
         match &source {
-            Some((_, first)) if first.database != database || first.version != version => {
-                return Err(fault(&name, &format!("its domain or version is not that of {}", first.pod)));
-            }
-            Some(_) => {}
-            None => {
-                let image = pod.spec.as_ref().and_then(pods::server_image).unwrap_or_default().to_owned();
-                source = Some((node.server()?, Found { pod: name, database, version, image }));
-            }
+            Some((_, first)) => plan::check_agreement(first, &found).map_err(|why| fault(&name, &why))?,
+            None => source = Some((node.server()?, found)),
         }
     }
-    source.ok_or_else(|| blocked(format!("no pod holds data. {way_out}")))
+    source.ok_or_else(|| blocked(format!("no pod holds data. {remedy}")))
 }

@@ -65,7 +65,7 @@ pub async fn publish(pass: Pass<'_>, observed: &Observed) -> Result<(), Error> {
     api.apply(&owned, FIELD_MANAGER, &slice).await.map(drop)
 }
 
-/// A Service cannot be given an address later, so the next pass makes it anew. The slice goes with it.
+/// A headless Service cannot be given a cluster IP, so it is deleted and the next pass makes it anew. The slice goes with it.
 pub async fn remove(pass: Pass<'_>, observed: &Observed) -> Result<(), Error> {
     let Some(service) = headless_service(pass, observed) else {
         return Ok(());

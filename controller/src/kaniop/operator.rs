@@ -10,13 +10,14 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::crds::install_crds;
-use crate::runtime::{Error, Settings, call::call, conditions::Blocker, other_operator::OtherOperator};
+use crate::runtime::{Error, Settings, call::call, conditions::Blocker, kube::Kube, other_operator::OtherOperator};
 use futures::{FutureExt, future::BoxFuture};
 
 const VERDICT_LIFE: Duration = Duration::from_mins(1);
 
 pub struct KaniopOperator {
     client: Client,
+    kube: Kube,
     index: Index,
     own_namespace: String,
     state: Mutex<State>,
@@ -24,15 +25,15 @@ pub struct KaniopOperator {
 
 struct State {
     /// Whether Kaniop's CRDs were left in place at start.
-    owes_crds: bool,
+    has_deferred_crds: bool,
     /// Whether each service account has an operator's rights.
     verdicts: HashMap<String, (bool, Instant)>,
 }
 
 impl KaniopOperator {
-    pub fn new(client: Client, index: Index, settings: &Settings) -> Self {
-        let state = Mutex::new(State { owes_crds: settings.owes_crds, verdicts: HashMap::new() });
-        Self { client, index, own_namespace: settings.namespace.clone(), state }
+    pub fn new(client: Client, kube: Kube, index: Index, settings: &Settings) -> Self {
+        let state = Mutex::new(State { has_deferred_crds: settings.has_deferred_crds, verdicts: HashMap::new() });
+        Self { client, kube, index, own_namespace: settings.namespace.clone(), state }
     }
 
     /// A pod in which it runs. Once there is none, our CRDs are in place.
@@ -52,9 +53,9 @@ impl KaniopOperator {
                 return Ok(Some(format!("{namespace}/{name}")));
             }
         }
-        if state.owes_crds {
-            Box::pin(install_crds(&self.client, true)).await?;
-            state.owes_crds = false;
+        if state.has_deferred_crds {
+            self.kube.as_leader(Box::pin(install_crds(&self.client, true))).await?;
+            state.has_deferred_crds = false;
         }
         Ok(None)
     }

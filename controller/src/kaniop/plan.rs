@@ -38,8 +38,39 @@ pub fn blocked(why: impl std::fmt::Display) -> Failure {
 }
 
 /// Whether Kaniop made a StatefulSet. Each of ours has this annotation.
-pub fn is_kaniops(set: &StatefulSet) -> bool {
+fn is_kaniops(set: &StatefulSet) -> bool {
     annotations::get(&set.metadata, CLAIM_TEMPLATE_HASH).is_none()
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// There is nothing of Kaniop's to take over.
+    None,
+    NotBegun,
+    Rolling,
+}
+
+pub fn stage(pin: &Pin, sets: &[StatefulSet]) -> Stage {
+    if pin.history.takeover.as_ref().is_some_and(|takeover| takeover.rolling.is_some()) {
+        Stage::Rolling
+    } else if sets.iter().any(is_kaniops) {
+        Stage::NotBegun
+    } else {
+        Stage::None
+    }
+}
+
+/// Whether every StatefulSet and pod is ours, so that the roll may end.
+pub fn has_rolled(state: &ClusterState, sets: &[StatefulSet]) -> bool {
+    awaited(state).next().is_none() && !sets.iter().any(is_kaniops)
+}
+
+/// Checks that two servers that hold data replicate with each other. If not, only a person can choose between them.
+pub fn check_agreement(first: &Found, other: &Found) -> Result<(), String> {
+    if first.database == other.database && first.version == other.version {
+        return Ok(());
+    }
+    Err(format!("its domain or version is not that of {}", first.pod))
 }
 
 /// The pin that begins a takeover, or why there can be none. `found` is absent if no pod runs.
@@ -93,7 +124,7 @@ pub fn pods_in_order(kanidm: &Kanidm, sizes: &BTreeMap<String, i32>) -> Vec<Stri
 }
 
 /// What to do about a pod that cannot be asked. Kaniop's StatefulSets may delete their claims when they shrink.
-pub fn way_out(spec: &KanidmSpec, sets: &[StatefulSet]) -> &'static str {
+pub fn remedy(spec: &KanidmSpec, sets: &[StatefulSet]) -> &'static str {
     let policy =
         |set: &StatefulSet| set.spec.as_ref()?.persistent_volume_claim_retention_policy.as_ref()?.when_scaled.clone();
     if spec.persistent_storage().is_none() {
@@ -147,7 +178,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{kanidm, second};
+    use crate::{
+        kanidm::plan::tests::{member, state},
+        testing::{from_json, kanidm, second},
+    };
 
     #[test]
     fn only_the_specs_own_domain_on_a_supported_version_is_pinned() {
@@ -179,7 +213,7 @@ mod tests {
         let advises = |storage: &str, policy: &str| {
             let spec = json!({"domain": "a", "replicaGroups": [], "storage": {storage: {}}});
             let set = json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": policy}}});
-            way_out(&serde_json::from_value(spec).unwrap(), &[serde_json::from_value(set).unwrap()]).ends_with("to 0")
+            remedy(&serde_json::from_value(spec).unwrap(), &[serde_json::from_value(set).unwrap()]).ends_with("to 0")
         };
         assert!(advises("volumeClaimTemplate", "Retain"));
         assert!(!advises("volumeClaimTemplate", "Delete") && !advises("emptyDir", "Retain"));
@@ -198,5 +232,38 @@ mod tests {
             assert_eq!(fixed_image(image, Some("1.10.5")).as_deref(), Ok(fixed));
         }
         assert!(fixed_image("kanidm/server", None).unwrap_err().contains("Set spec.image"));
+    }
+
+    #[test]
+    fn it_begins_with_a_stateful_set_of_kaniops_and_ends_when_nothing_of_kaniops_is_left() {
+        let ours = || from_json(json!({"metadata": {"annotations": {CLAIM_TEMPLATE_HASH: "1"}}}));
+        let theirs = StatefulSet::default;
+        let mut rolling = Pin::default();
+        rolling.history.takeover = Some(TakeoverRecord { rolling: Some(BTreeMap::new()), ..TakeoverRecord::default() });
+        assert_eq!(stage(&Pin::default(), &[ours()]), Stage::None);
+        assert_eq!(stage(&Pin::default(), &[ours(), theirs()]), Stage::NotBegun);
+        assert_eq!(stage(&rolling, &[ours()]), Stage::Rolling);
+
+        for (agentless, set, expected) in [(false, ours(), true), (true, ours(), false), (false, theirs(), false)] {
+            let state = state(Some("x"), [member("a-0").with_pod(|pod| pod.agentless = agentless)]);
+            assert_eq!(has_rolled(&state, &[set]), expected);
+        }
+    }
+
+    #[test]
+    fn servers_must_agree_on_domain_and_version() {
+        let found = |uuid: &str, version: &str| Found {
+            pod: "first".to_owned(),
+            database: Database { domain_uuid: uuid.to_owned(), domain_name: String::new(), holds_data: true },
+            version: Some(version.to_owned()),
+            image: String::new(),
+        };
+        assert_eq!(check_agreement(&found("x", "1.10.5"), &found("x", "1.10.5")), Ok(()));
+        for other in [found("y", "1.10.5"), found("x", "1.10.4")] {
+            assert_eq!(
+                check_agreement(&found("x", "1.10.5"), &other).unwrap_err(),
+                "its domain or version is not that of first"
+            );
+        }
     }
 }

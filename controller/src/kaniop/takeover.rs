@@ -13,7 +13,7 @@ use kube::Resource;
 
 use super::{
     observe, old_names,
-    plan::{self, blocked},
+    plan::{self, Stage, blocked},
     status,
 };
 use crate::{
@@ -68,8 +68,7 @@ impl Takeover for KaniopServers {
 async fn begin(pass: Pass<'_>, observed: &mut Observed, logins: &mut Logins, now: Timestamp) -> Result<bool, Failure> {
     let spec = &pass.kanidm.spec;
     let sets = observed.children.stateful_sets()?;
-    let has_begun = observed.pin.pin.history.takeover.as_ref().is_some_and(|takeover| takeover.rolling.is_some());
-    if has_begun || !sets.iter().any(plan::is_kaniops) {
+    if plan::stage(&observed.pin.pin, &sets) != Stage::NotBegun {
         return Ok(false);
     }
     let sizes = plan::group_sizes(spec, &sets).map_err(blocked)?;
@@ -82,7 +81,7 @@ async fn begin(pass: Pass<'_>, observed: &mut Observed, logins: &mut Logins, now
 
     try_images(pass, &spec::during_takeover(pass.kanidm, pin.history.takeover.as_ref())).await?;
     if let Some((server, _)) = source {
-        let state = cluster_state(pass, observed, now)?;
+        let state = cluster_state(pass.kanidm, observed, now)?;
         let made = tokens::ensure(pass, &mut observed.tokens, &state, server, logins).await;
         made.map_err(|error| blocked(format!("cannot make an API token: {error}")))?
             .map_err(|blocker| blocked(blocker.message))?;
@@ -119,7 +118,7 @@ async fn proceed(pass: Pass<'_>, observed: &mut Observed, state: &ClusterState) 
     let Some(takeover) = pin.history.takeover.as_mut().filter(|takeover| takeover.rolling.is_some()) else {
         return Ok(false);
     };
-    if plan::awaited(state).next().is_some() || observed.children.stateful_sets()?.iter().any(plan::is_kaniops) {
+    if !plan::has_rolled(state, &observed.children.stateful_sets()?) {
         return old_names::publish(pass, observed).await.map(|()| false);
     }
     old_names::remove(pass, observed).await?;

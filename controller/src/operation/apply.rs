@@ -8,7 +8,7 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{
-    plan::{Action, JobClaims, Plan},
+    plan::{Action, JobClaims},
     state::Operation,
 };
 use crate::{
@@ -19,9 +19,8 @@ use crate::{
     runtime::{Error, kube::Mode},
 };
 
-/// Takes the actions. The operation gets the plan's status only if all have worked.
-pub async fn plan(pass: Pass<'_>, operation: &mut Operation, plan: Plan) -> Result<(), Error> {
-    for action in plan.actions {
+pub async fn actions(pass: Pass<'_>, operation: &Operation, actions: Vec<Action>) -> Result<(), Error> {
+    for action in actions {
         match action {
             Action::CreateClaim(claim) => drop(pass.api().create(&*claim, Mode::Real).await?),
             Action::CreateSnapshot { metadata, claim, class } => {
@@ -34,7 +33,6 @@ pub async fn plan(pass: Pass<'_>, operation: &mut Operation, plan: Plan) -> Resu
             }
         }
     }
-    operation.status = plan.status;
     Ok(())
 }
 

@@ -136,6 +136,7 @@ async fn clean_up<K: Kind>(context: &Context, operation: &Operation) -> Result<b
     }
     // The Job's pod would keep the claims from being deleted. That of a failed operation stays, for its log.
     let status = &operation.status;
+    // A status without `phaseSince` is not ours, and neither is the Job that it names.
     let has_completed_here = status.phase == Phase::Completed && status.phase_since.is_some();
     if let Some(name) = status.verify_job_name.as_ref().filter(|_| has_completed_here) {
         jobs::remove(&context.kube, name, &operation.object.metadata).await?;

@@ -37,6 +37,10 @@ pub async fn target(context: &Context, operation: &Operation) -> Result<Option<T
 
 /// `claims` are the names that the plan may ask about.
 pub async fn resources(pass: Pass<'_>, operation: &Operation, claims: &[String]) -> Result<Resources, Error> {
+    // From here on only the pin and the servers matter, and a failed read must not hold a restore up.
+    if operation.status.phase >= Phase::Quiescing {
+        return Ok(Resources::default());
+    }
     let mut found = vec![];
     for name in claims {
         found.extend(pass.api::<PersistentVolumeClaim>().get_metadata(name).await?);

@@ -48,7 +48,7 @@ pub enum Lifetime {
     Kept,
 }
 
-/// What to do, and the status once that has worked.
+/// What to do, and the status with what this pass has learnt or chosen.
 #[derive(Debug)]
 pub struct Plan {
     pub actions: Vec<Action>,

@@ -26,6 +26,7 @@ pub struct Operation {
 }
 
 /// The objects that an operation works with, as far as they exist.
+#[derive(Default)]
 pub struct Resources {
     /// Those of the claims that it may name.
     pub claims: Vec<ObjectMeta>,

@@ -25,7 +25,10 @@ use crate::{
         observe::{Observed, cluster_state},
         secrets::StoredPin,
     },
-    operation::{self, Kind, Operation, Verdict, copies, plan::Planner},
+    operation::{
+        self, Kind, Operation, Verdict, copies,
+        plan::{Plan, Planner},
+    },
     runtime::{Error, finalizers},
 };
 
@@ -51,7 +54,7 @@ impl Kind for Restores {
             Ok(spec) => spec,
             Err(verdict) => return Ok(verdict),
         };
-        // Only Kaniward writes `phaseSince`.
+        // Every status that we write has `phaseSince`, so one without it is not ours.
         if operation.status.phase != Phase::Pending && operation.status.phase_since.is_none() {
             let other = context.other_operator.name();
             let cause =
@@ -68,18 +71,19 @@ impl Kind for Restores {
 
         let pass = context.pass(&target.kanidm);
         let mut observed = Box::pin(Observed::read(pass, operation.now)).await?;
-        let state = cluster_state(pass, &observed, operation.now)?;
+        let state = cluster_state(pass.kanidm, &observed, operation.now)?;
         let related = observe::related(pass, operation, &spec, &target.object).await?;
         let claims = plan::claims(operation, &spec, &related);
         let resources = operation::observe::resources(pass, operation, &claims).await?;
 
         let mut planner = Planner::new(operation, pass.kanidm, &resources);
         let (verdict, step) = plan::decide(&mut planner, &spec, &state, &related)?;
-        let plan = planner.plan;
+        let Plan { actions, status } = planner.plan;
+        operation.status = status;
         if let Some(step) = step {
             apply::step(pass, operation, &mut observed, step).await?;
         }
-        operation::apply::plan(pass, operation, plan).await.map(|()| verdict)
+        operation::apply::actions(pass, operation, actions).await.map(|()| verdict)
     }
 
     async fn end_copy(_: &Context, _: &mut Operation) -> Result<Verdict, Error> {

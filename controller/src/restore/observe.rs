@@ -33,7 +33,9 @@ pub async fn related(
             let backup = pass.untyped(&ApiResource::erase::<KanidmBackup>(&())).get(&source.name).await?;
             related.backup = backup.map(|backup| decode(&backup.data, "status").unwrap_or_default());
         }
-        related.restores = pass.untyped(&operation.resource).list("").await?;
+        if spec.to_snapshot.is_none() {
+            related.restores = pass.untyped(&operation.resource).list("").await?;
+        }
     }
     Ok(related)
 }

@@ -8,7 +8,6 @@ use kaniward_api::{
     task::{Destination, Origin, Task},
     version::Minor,
 };
-use kaniward_client::agent::Order;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
@@ -27,8 +26,8 @@ use crate::{
 pub enum Step {
     /// From here on, deleting the restore withdraws it.
     AddFinalizer,
-    /// Back the current data up.
-    BackUp { node: String, order: Order },
+    /// Back the current data up. Status says that the servers will be changed only once this has worked.
+    BackUp { node: String, domain_uuid: String, file: String },
     /// Store this pin. From here on the servers act on the restore.
     Commit(Box<Pin>),
 }
@@ -188,10 +187,11 @@ fn validate(planner: &mut Planner<'_>, state: &ClusterState) -> Result<Decision,
     // Without a member there is nothing to back up. Each database is moved aside or copied in any case.
     let step = state.writer().zip(state.pin.uuid.clone()).map(|(member, domain_uuid)| {
         let file = format!("before-{}.json.gz", planner.operation.job_name());
-        status.safety_backup = Some(file.clone());
-        Step::BackUp { node: member.name.clone(), order: Order::BackUp { domain_uuid, file } }
+        Step::BackUp { node: member.name.clone(), domain_uuid, file }
     });
-    status.database_mutation_started = Some(true);
+    if step.is_none() {
+        status.database_mutation_started = Some(true);
+    }
     Ok((Verdict::At(Phase::Quiescing, "The file restores; stopping the servers".to_owned()), step))
 }
 

@@ -28,9 +28,12 @@ fn restore(phase: &str) -> Operation {
 }
 
 fn step(phase: &str, state: &ClusterState, resources: &Resources, related: &Related) -> String {
-    let operation = restore(phase);
+    step_of(&restore(phase), state, resources, related)
+}
+
+fn step_of(operation: &Operation, state: &ClusterState, resources: &Resources, related: &Related) -> String {
     let kanidm = kanidm(json!({}));
-    let mut planner = Planner::new(&operation, &kanidm, resources);
+    let mut planner = Planner::new(operation, &kanidm, resources);
     let decision = plan::decide(&mut planner, &decode(&operation.object.data, "spec").unwrap(), state, related);
     let step = match &decision {
         Ok((_, Some(Step::AddFinalizer))) => "[finalizer] ".to_owned(),
@@ -149,5 +152,28 @@ fn it_waits_for_a_paused_kanidm_and_never_goes_on_with_another() {
         assert!(
             matches!(check(phase, json!({"uid": "new"})), Some(Verdict::Failed(why)) if why.contains("has the uid new"))
         );
+    }
+}
+
+#[test]
+fn a_restore_to_a_snapshot_takes_no_step_on_a_server() {
+    let restored =
+        Resources { job: JobState::Succeeded("{}".into()), ..Resources::claim("op-restored", Some("op-uid")) };
+    let cases = [
+        ("Validating", Resources::none(), "[claim op-restored] [job from File(f)] Validating"),
+        (
+            "Validating",
+            Resources::claim("op-restored", None),
+            "Error: Claim op-restored exists, and was not made for this",
+        ),
+        ("Validating", restored, "Snapshotting: The file is restored on claim op-restored"),
+        ("Snapshotting", Resources::none(), "[snapshot of op-restored] Snapshotting"),
+        ("Snapshotting", Resources::snapshot("seed", "op-uid", true), "Completed: VolumeSnapshot seed is ready"),
+    ];
+    for (phase, resources, expected) in cases {
+        let mut operation = restore(phase);
+        operation.object.data["spec"]["toSnapshot"] = json!({"name": "seed"});
+        let found = step_of(&operation, &state(Some("x"), [member("a-0")]), &resources, &Related::default());
+        assert!(found.starts_with(expected), "{found}");
     }
 }

@@ -40,8 +40,8 @@ pub struct Refusals(HashMap<&'static str, Refusal>);
 impl Refusals {
     /// Repeats the refusal of this very request, while it is too early to send it again.
     pub fn check(&self, step: &'static str, request: &str) -> Result<(), Failure> {
-        let standing = self.0.get(step).filter(|refusal| refusal.request == request && Instant::now() < refusal.until);
-        standing.map_or(Ok(()), |refusal| Err(refusal.blocker.clone().into()))
+        let current = self.0.get(step).filter(|refusal| refusal.request == request && Instant::now() < refusal.until);
+        current.map_or(Ok(()), |refusal| Err(refusal.blocker.clone().into()))
     }
 
     /// Notes how a request went, and passes that on.

@@ -1,5 +1,5 @@
 //! Installing a CRD. They are not in the chart, so an upgrade updates them and an uninstall keeps them.
-#![expect(clippy::disallowed_types, reason = "every replica installs the CRDs before the election, conditionally")]
+#![expect(clippy::disallowed_types, reason = "every replica installs the CRDs as it starts, before any leads")]
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kaniward_api::{
     annotations,
     crd::{RELEASE, RELEASE_ANNOTATION},
-    kaniop::is_established,
 };
 use kube::{
     Client, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams},
+    runtime::wait::{Condition, conditions::is_crd_established},
 };
 use semver::Version;
 use tracing::info;
@@ -50,7 +50,7 @@ impl Installer {
             call(self.0.patch_metadata(&name, &PatchParams::apply("kaniward").force(), &Patch::Apply(crd))).await?;
         }
         for _ in 0..POLLS {
-            if self.get(&name).await?.as_ref().is_some_and(is_established) {
+            if is_crd_established().matches_object(self.get(&name).await?.as_ref()) {
                 return Ok(());
             }
             tokio::time::sleep(POLL).await;

@@ -17,7 +17,7 @@ use super::{conditions::Blocker, error::Error, sync::locked};
 const KEEP: Duration = Duration::from_hours(1);
 const KEEP_FAILURE: Duration = Duration::from_mins(1);
 const CONCURRENCY: usize = 16;
-/// The reason of a hold that ends within seconds.
+/// The reason of a blocker that ends within seconds.
 pub const DOWNLOADING: &str = "Downloading";
 
 type Download = Result<Arc<Image>, String>;

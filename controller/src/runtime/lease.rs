@@ -49,7 +49,7 @@ impl Leadership {
 }
 
 /// The Lease as it was last seen, and since when it has been so.
-struct Sighting {
+struct LastSeen {
     lease: Lease,
     since: Instant,
 }
@@ -98,7 +98,7 @@ impl Election {
         self.duration / 5
     }
 
-    async fn campaign(&self, seen: &mut Option<Sighting>) -> Instant {
+    async fn campaign(&self, seen: &mut Option<LastSeen>) -> Instant {
         loop {
             let sent = Instant::now();
             if self.try_claim(seen).await == Some(true) {
@@ -109,7 +109,7 @@ impl Election {
     }
 
     /// Renews until the Lease is another's, or the term has run out.
-    async fn hold(&self, seen: &mut Option<Sighting>, deadline: &watch::Sender<Instant>) {
+    async fn hold(&self, seen: &mut Option<LastSeen>, deadline: &watch::Sender<Instant>) {
         let mut pause = self.duration / 5;
         loop {
             let until = *deadline.borrow();
@@ -133,7 +133,7 @@ impl Election {
     }
 
     /// Whether the Lease is now ours, or nothing if the API server did not say.
-    async fn try_claim(&self, seen: &mut Option<Sighting>) -> Option<bool> {
+    async fn try_claim(&self, seen: &mut Option<LastSeen>) -> Option<bool> {
         match timeout(self.call_timeout(), self.claim(seen)).await {
             Ok(Ok(claimed)) => return Some(claimed),
             Ok(Err(error)) if error.code() == Some(409) => {}
@@ -143,13 +143,13 @@ impl Election {
         None
     }
 
-    async fn claim(&self, seen: &mut Option<Sighting>) -> Result<bool, Error> {
+    async fn claim(&self, seen: &mut Option<LastSeen>) -> Result<bool, Error> {
         let stored = call(self.leases.get_opt(&self.name)).await?;
         // A deleted Lease counts as last seen: its holder may not have noticed yet.
         if let Some(lease) = &stored
             && seen.as_ref().is_none_or(|seen| seen.lease.spec != lease.spec)
         {
-            *seen = Some(Sighting { lease: lease.clone(), since: Instant::now() });
+            *seen = Some(LastSeen { lease: lease.clone(), since: Instant::now() });
         }
         let (spec, silence) =
             seen.as_ref().map(|seen| (seen.lease.spec.clone(), seen.since.elapsed())).unwrap_or_default();
@@ -163,7 +163,7 @@ impl Election {
             Some(_) => call(self.leases.replace(&self.name, &PostParams::default(), &lease)).await?,
             None => call(self.leases.create(&PostParams::default(), &lease)).await?,
         };
-        *seen = Some(Sighting { lease, since: Instant::now() });
+        *seen = Some(LastSeen { lease, since: Instant::now() });
         Ok(true)
     }
 

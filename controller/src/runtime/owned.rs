@@ -11,7 +11,7 @@ use super::conditions::Blocker;
 pub const SECRET_NOT_OURS: &str = "SecretNotOurs";
 
 /// A name that we may write to, and what was last read or written there.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Owned<K> {
     name: String,
     stored: Option<K>,

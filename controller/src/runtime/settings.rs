@@ -10,7 +10,7 @@ pub struct Settings {
     /// Kaniward's own namespace.
     pub namespace: String,
     /// Whether [`crate::install_crds`] left some CRDs to be installed later.
-    pub owes_crds: bool,
+    pub has_deferred_crds: bool,
     /// The image that carries the agent: Kaniward's own.
     pub agent_image: String,
     /// When to pull it.

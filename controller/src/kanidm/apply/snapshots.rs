@@ -20,7 +20,7 @@ use crate::{
             claims::is_bound,
             snapshots::{DOMAIN, NO_CRD, read},
         },
-        plan::snapshots::{FAILED, Policy, filled_from, resolve},
+        plan::snapshots::{FAILED, Policy, filled_from, may_seed, resolve},
         state::ClusterState,
     },
     runtime::{Error, conditions::Blocker, kube::Mode, owned::Owned},
@@ -106,11 +106,10 @@ pub async fn seed(pass: Pass<'_>, observed: &mut Observed, state: &ClusterState)
         return Ok(None);
     };
     let has_volume = first.claim.is_some() || observed.claims.iter().any(is_bound);
-    if has_volume || observed.pods.values().any(|pod| pod.metadata.deletion_timestamp.is_none()) {
-        return Ok(None);
-    }
-    if let Some(claim) = observed.terminating_claims.first() {
-        return Ok(Some(Blocker::new("WaitingForSnapshot", format!("No server starts until claim {claim} has gone"))));
+    let has_pod = observed.pods.values().any(|pod| pod.metadata.deletion_timestamp.is_none());
+    match may_seed(has_volume, has_pod, &observed.terminating_claims) {
+        Ok(true) => {}
+        other => return Ok(other.err()),
     }
     let all = read(pass).await?.unwrap_or_default();
     let snapshot = match resolve(source, &all, state.pin.uuid.as_ref()) {

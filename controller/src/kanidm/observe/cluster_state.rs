@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
 use kaniward_api::{
-    annotations,
+    Kanidm, annotations,
     kanidm::{Direction, ReplicaGroup, Routing},
     layout::ROSTER_FILE,
     names::{self, GROUP_LABEL},
@@ -20,7 +20,6 @@ use super::{
 };
 use crate::{
     kanidm::{
-        context::Pass,
         plan,
         render::{self, CERTIFICATE_KEY, GROUP_SPEC},
         secrets::tls::CERTIFICATE_EXPIRED,
@@ -32,8 +31,8 @@ use crate::{
 const DEFAULT_VERSIONS: usize = 7;
 
 /// The groups in the spec, and then those that have left it but still have a StatefulSet, a claim or a pod.
-pub fn groups(pass: Pass<'_>, observed: &Observed) -> Result<Vec<ReplicaGroup>, Error> {
-    let mut groups = pass.kanidm.spec.replica_groups.clone();
+pub fn groups(kanidm: &Kanidm, observed: &Observed) -> Result<Vec<ReplicaGroup>, Error> {
+    let mut groups = kanidm.spec.replica_groups.clone();
     let sets = observed.children.stateful_sets()?;
     // Where nothing says how a pod was placed, the first group's way is known to work.
     let first = groups.first().cloned().unwrap_or_default();
@@ -52,19 +51,18 @@ pub fn groups(pass: Pass<'_>, observed: &Observed) -> Result<Vec<ReplicaGroup>, 
 }
 
 /// The state of the servers at this moment.
-pub fn cluster_state(pass: Pass<'_>, observed: &Observed, now: Timestamp) -> Result<ClusterState, Error> {
-    let kanidm = pass.kanidm;
-    let spec = &pass.kanidm.spec;
+pub fn cluster_state(kanidm: &Kanidm, observed: &Observed, now: Timestamp) -> Result<ClusterState, Error> {
+    let spec = &kanidm.spec;
     let sets = observed.children.stateful_sets()?;
-    let mut groups = groups(pass, observed)?;
+    let mut groups = groups(kanidm, observed)?;
     groups.sort_by_key(|group| (group.is_read_only(), !group.is_primary()));
 
     let mut nodes = vec![];
     for group in &groups {
         let set_name = kanidm.names().stateful_set(&group.name);
         let set = sets.iter().find(|set| set.name_any() == set_name);
-        for ordinal in 0..extent(observed, group, &set_name).max(replicas(set)).min(u8::MAX.into()) {
-            nodes.push(node(pass, observed, group, set, ordinal, now)?);
+        for ordinal in 0..ordinal_count(observed, group, &set_name).max(replicas(set)).min(u8::MAX.into()) {
+            nodes.push(node(kanidm, observed, group, set, ordinal, now)?);
         }
     }
 
@@ -77,7 +75,7 @@ pub fn cluster_state(pass: Pass<'_>, observed: &Observed, now: Timestamp) -> Res
         domain: spec.domain.clone(),
         pin: observed.pin.pin.clone(),
         nodes,
-        external: external_links(pass, observed),
+        external: external_links(kanidm, observed),
         upstream: spec.upstream().map(kaniward_api::kanidm::ExternalNode::address),
         backup: spec.backup.as_ref().map(|backup| BackupPlan {
             schedule: backup.schedule.clone(),
@@ -90,7 +88,7 @@ pub fn cluster_state(pass: Pass<'_>, observed: &Observed, now: Timestamp) -> Res
         chosen_domain: annotation(annotations::DOMAIN_UUID),
         refresh: annotation(annotations::REFRESH),
         pin_blocker: observed.admin.adoption_fault(kanidm),
-        bootstrap_blocker: unasked_claims(pass, &observed.claims).or_else(|| observed.admin.write_fault()),
+        bootstrap_blocker: unmountable_claims(kanidm, &observed.claims).or_else(|| observed.admin.write_fault()),
         roll_blocker: observed.tls.fault.clone().filter(|fault| fault.reason != CERTIFICATE_EXPIRED),
         ..ClusterState::default()
     };
@@ -98,7 +96,7 @@ pub fn cluster_state(pass: Pass<'_>, observed: &Observed, now: Timestamp) -> Res
 }
 
 /// One more than the highest ordinal that the spec asks for, or that has a pod or a claim.
-fn extent(observed: &Observed, group: &ReplicaGroup, set_name: &str) -> i32 {
+fn ordinal_count(observed: &Observed, group: &ReplicaGroup, set_name: &str) -> i32 {
     let ordinal = |name: &str, stem: &str| name.strip_prefix(stem)?.strip_prefix('-')?.parse::<u8>().ok();
     let pods = observed.pods.keys().filter_map(|pod| ordinal(pod, set_name));
     let claims = observed.claims.iter().filter_map(|claim| ordinal(&claim.name_any(), &names::claim(set_name)));
@@ -106,19 +104,19 @@ fn extent(observed: &Observed, group: &ReplicaGroup, set_name: &str) -> i32 {
 }
 
 fn node(
-    pass: Pass<'_>,
+    kanidm: &Kanidm,
     observed: &Observed,
     group: &ReplicaGroup,
     set: Option<&StatefulSet>,
     ordinal: i32,
     now: Timestamp,
 ) -> Result<Node, Error> {
-    let names = pass.kanidm.names();
-    let spec = &pass.kanidm.spec;
+    let names = kanidm.names();
+    let spec = &kanidm.spec;
     let name = names.pod(&group.name, ordinal);
     let role = group.role.unwrap_or_default();
     let host_in = |service: &str| {
-        format!("{name}.{service}.{}.svc.{}", pass.namespace(), pass.context.settings.cluster_domain)
+        format!("{name}.{service}.{}.svc.{}", kanidm.namespace().unwrap_or_default(), observed.cluster_domain)
             .to_ascii_lowercase()
     };
     let pod_host = host_in(&names.peer_service());
@@ -135,7 +133,7 @@ fn node(
     let claim_terminating = observed.terminating_claims.contains(&names::claim(&name));
     let summarize = |pod| state::Pod {
         claim_terminating,
-        cordoned: pass.context.is_cordoned(pod),
+        cordoned: observed.cordoned_pods.contains(&name),
         ..pods::summarize(pod, set, now)
     };
     let pod = observed.pods.get(&name).map(summarize);
@@ -169,33 +167,60 @@ fn peer_certificate(text: &[u8]) -> Option<PeerCertificate> {
 
 /// A required peer whose Secret is gone or damaged keeps the certificate that it had, so that a
 /// mishap with a Secret neither restarts the servers nor cuts replication.
-fn external_links(pass: Pass<'_>, observed: &Observed) -> Vec<Link> {
-    let mounted = observed.children.mounted_file(pass.kanidm, ROSTER_FILE);
+fn external_links(kanidm: &Kanidm, observed: &Observed) -> Vec<Link> {
+    let mounted = observed.children.mounted_file(kanidm, ROSTER_FILE);
     let earlier: Roster = mounted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-    let links =
-        pass.kanidm.spec.external_nodes().iter().zip(&observed.peer_certificates).filter_map(|(peer, found)| {
-            let address = peer.address();
-            let direction = peer.direction.unwrap_or_default();
-            let certificate = match found {
-                Ok(certificate) => certificate.to_base64url(),
-                Err(_) if peer.is_optional() => return None,
-                Err(_) => earlier.external.iter().find(|link| link.address == address)?.certificate.clone(),
-            };
-            Some(Link {
-                address,
-                certificate,
-                pulls: direction != Direction::AllowPull,
-                supplies: direction != Direction::Pull,
-            })
-        });
+    let links = kanidm.spec.external_nodes().iter().zip(&observed.peer_certificates).filter_map(|(peer, found)| {
+        let address = peer.address();
+        let direction = peer.direction.unwrap_or_default();
+        let certificate = match found {
+            Ok(certificate) => certificate.to_base64url(),
+            Err(_) if peer.is_optional() => return None,
+            Err(_) => earlier.external.iter().find(|link| link.address == address)?.certificate.clone(),
+        };
+        Some(Link {
+            address,
+            certificate,
+            pulls: direction != Direction::AllowPull,
+            supplies: direction != Direction::Pull,
+        })
+    });
     links.collect()
 }
 
 /// Names the kept claims that may hold data and cannot be asked, since pods on ephemeral storage do not mount them.
-fn unasked_claims(pass: Pass<'_>, claims: &[PersistentVolumeClaim]) -> Option<Blocker> {
-    let kept = claims.iter().filter(|claim| is_bound(claim) && pass.kanidm.spec.persistent_storage().is_none());
+fn unmountable_claims(kanidm: &Kanidm, claims: &[PersistentVolumeClaim]) -> Option<Blocker> {
+    let kept = claims.iter().filter(|claim| is_bound(claim) && kanidm.spec.persistent_storage().is_none());
     let message = |claim: &PersistentVolumeClaim| {
         format!("The kept claim {} may hold data. Use storage.volumeClaimTemplate, or delete it", claim.name_any())
     };
     Blocker::joined("ClaimsUnasked", kept.map(message))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{from_json, kanidm, second};
+
+    #[test]
+    fn a_kept_claim_is_a_node_even_if_its_group_has_left_the_spec() {
+        let claim = |pod: &str| {
+            let metadata = json!({"name": names::claim(pod), "labels": {GROUP_LABEL: pod.split('-').nth(1)}});
+            from_json(json!({"metadata": metadata, "spec": {"volumeName": "v"}}))
+        };
+        let cases =
+            [(vec![], "idm-a-0"), (vec!["idm-a-1"], "idm-a-0 idm-a-1"), (vec!["idm-old-0"], "idm-a-0 idm-old-0")];
+        for (pods, expected) in cases {
+            let observed = Observed { claims: pods.into_iter().map(claim).collect(), ..Observed::nothing() };
+            let state = cluster_state(&kanidm(json!({})), &observed, second(0)).unwrap();
+            assert_eq!(state::names_of(&state.nodes).replace(',', ""), expected);
+            assert_eq!(state::names_of(state.wanted()), "idm-a-0");
+            assert_eq!(state.bootstrap_blocker, None);
+        }
+        let observed = Observed { claims: vec![claim("idm-a-0")], ..Observed::nothing() };
+        let ephemeral = cluster_state(&kanidm(json!({"spec": {"storage": null}})), &observed, second(0)).unwrap();
+        assert_eq!(ephemeral.bootstrap_blocker.unwrap().reason, "ClaimsUnasked");
+    }
 }

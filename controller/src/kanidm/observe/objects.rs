@@ -29,6 +29,10 @@ use crate::{
 pub struct Observed {
     pub children: Children,
     pub pods: BTreeMap<String, Pod>,
+    /// The names of the pods whose Kubernetes node is cordoned.
+    pub cordoned_pods: Vec<String>,
+    /// The DNS domain of the Kubernetes cluster.
+    pub cluster_domain: String,
     /// The claims that are not being deleted.
     pub claims: Vec<PersistentVolumeClaim>,
     /// The names of the others. Each lasts only as long as its pod.
@@ -90,6 +94,8 @@ impl Observed {
         Ok(Self {
             failed_creates: failed_creates(pass, &children.stateful_sets()?, &pods).await?,
             nodes: pods.keys().cloned().zip(answers).collect(),
+            cordoned_pods: pods.values().filter(|pod| pass.context.is_cordoned(pod)).map(Pod::name_any).collect(),
+            cluster_domain: pass.context.settings.cluster_domain.clone(),
             children,
             pods,
             claims,
@@ -153,4 +159,28 @@ fn last_create_failure(events: Vec<Event>) -> Option<String> {
     let attempts =
         events.into_iter().filter(|event| has_failed(event) || event.reason.as_deref() == Some("SuccessfulCreate"));
     attempts.max_by_key(|event| (event.last_timestamp.clone(), has_failed(event))).filter(has_failed)?.message
+}
+
+#[cfg(test)]
+impl Observed {
+    /// A namespace that has nothing but a usable TLS Secret.
+    pub fn nothing() -> Self {
+        Self {
+            children: Children(vec![]),
+            pods: BTreeMap::new(),
+            cordoned_pods: vec![],
+            cluster_domain: "cluster.local".to_owned(),
+            claims: vec![],
+            terminating_claims: vec![],
+            pin: StoredPin { pin: <_>::default(), secret: ChildSecret::absent() },
+            admin: AdminSecret(None),
+            agent_secret: ChildSecret::absent(),
+            tokens: TokenSecret(ChildSecret::absent()),
+            mail: ChildSecret::absent(),
+            tls: TlsSecret { digest: None, fault: None, leaf: None, authority: None },
+            peer_certificates: vec![],
+            nodes: BTreeMap::new(),
+            failed_creates: BTreeMap::new(),
+        }
+    }
 }

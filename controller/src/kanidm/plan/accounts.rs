@@ -4,8 +4,18 @@ use std::collections::BTreeSet;
 
 use kaniward_directory::{Attribute, Entry};
 
+use super::step::Step;
+use crate::kanidm::state::{ClusterState, Node, Pin};
+
 /// The reason while Kaniward has no API token, which leaves the servers usable.
 pub const NO_TOKEN: &str = "NoApiToken";
+
+/// The server to write to, unless `steps` have just stopped it or changed the domain, or a restore is under way.
+pub fn usable_writer<'a>(state: &'a ClusterState, steps: &[Step], pin_now: &Pin) -> Option<&'a Node> {
+    let writer = state.writer()?;
+    let is_stopped = steps.iter().any(|step| step.action.stops() == Some(&writer.name));
+    (!is_stopped && pin_now.uuid == state.pin.uuid && state.pin.history.restore.is_none()).then_some(writer)
+}
 
 /// What one of our service accounts needs.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,6 +59,10 @@ pub fn heartbeat_groups<'a>(prefix: &str, wanted: BTreeSet<String>, found: &'a [
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kanidm::plan::{
+        Action,
+        tests::{member, state},
+    };
 
     #[test]
     fn a_token_is_replaced_only_if_it_leads_to_no_account() {
@@ -73,5 +87,22 @@ mod tests {
             heartbeat_groups("beat", set(&["beat-kept", "beat-new", "beat-orphan"]), &found),
             HeartbeatGroups { delete: vec!["beat-left", "beat-orphan"], create: set(&["beat-new", "beat-orphan"]) }
         );
+    }
+
+    #[test]
+    fn nothing_is_written_to_a_server_whose_report_a_step_has_outdated() {
+        let cases = [
+            ("a-1", "x", false, true),
+            ("a-0", "x", false, false),
+            ("a-1", "y", false, false),
+            ("a-1", "x", true, false),
+        ];
+        for (replaced, pinned, is_restoring, is_usable) in cases {
+            let mut state = state(Some("x"), [member("a-0"), member("a-1")]);
+            state.pin.history.restore = is_restoring.then(Default::default);
+            let steps = [Action::Replace { node: replaced.to_owned() }.because("", "")];
+            let pin = Pin { uuid: Some(pinned.to_owned()), ..Pin::default() };
+            assert_eq!(usable_writer(&state, &steps, &pin).is_some(), is_usable, "{replaced} {pinned} {is_restoring}");
+        }
     }
 }

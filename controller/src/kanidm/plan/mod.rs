@@ -3,6 +3,7 @@
 //! [`decide`] combines the concerns that act on servers. The other modules each answer one question of a pass.
 
 pub mod accounts;
+pub mod appearance;
 pub mod claims;
 pub mod deletion;
 pub mod domain;

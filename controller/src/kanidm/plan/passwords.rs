@@ -16,6 +16,8 @@ pub const NEEDED: &str = "AdminPasswordsNeeded";
 /// Seconds until a refused password is tried again: it may not have reached that node yet. This
 /// makes under 30 failures a day, and Kanidm locks at 100.
 const RETRY_REFUSED_AFTER: [i64; 4] = [30, 240, 1800, 3600];
+/// A session lasts an hour, and must not end under those who use it.
+const SESSION_RENEWAL: SignedDuration = SignedDuration::from_mins(50);
 /// Resets count towards the back-off for this long.
 const RESET_WINDOW: SignedDuration = SignedDuration::from_hours(6);
 const RESETS_WITHOUT_DELAY: u32 = 3;
@@ -31,8 +33,27 @@ pub enum Verdict {
     Unknown(String),
 }
 
-/// Whether it is too early to try a refused password again.
-pub fn is_too_early(refusal: Refusal, now: Timestamp) -> bool {
+/// The cheapest way to learn whether a password works.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Test {
+    /// It was refused too lately to be tried again.
+    Skip,
+    /// Ask whether its session still stands, and log in only if that has ended.
+    AskSession,
+    LogIn,
+}
+
+pub fn next_test(refusal: Option<Refusal>, session_opened: Option<Timestamp>, now: Timestamp) -> Test {
+    if refusal.is_some_and(|refusal| is_too_early(refusal, now)) {
+        Test::Skip
+    } else if session_opened.is_some_and(|opened| now.duration_since(opened) < SESSION_RENEWAL) {
+        Test::AskSession
+    } else {
+        Test::LogIn
+    }
+}
+
+fn is_too_early(refusal: Refusal, now: Timestamp) -> bool {
     let delay = RETRY_REFUSED_AFTER.into_iter().take(refusal.count as usize).next_back();
     now.duration_since(refusal.at).as_secs() < delay.unwrap_or(0)
 }
@@ -151,6 +172,21 @@ mod tests {
                 if is_forbidden { Err(NEEDED) } else { Ok(vec![Account::Admin]) },
                 "{policy:?} {joined}"
             );
+        }
+    }
+
+    #[test]
+    fn a_login_is_tried_only_without_a_young_session_or_a_fresh_refusal() {
+        let refused = Some(Refusal { count: 2, at: minute(0) });
+        let cases = [
+            (None, None, 0, Test::LogIn),
+            (None, Some(0), 49, Test::AskSession),
+            (None, Some(0), 50, Test::LogIn),
+            (refused, None, 3, Test::Skip),
+            (refused, None, 4, Test::LogIn),
+        ];
+        for (refusal, opened, now, expected) in cases {
+            assert_eq!(next_test(refusal, opened.map(minute), minute(now)), expected, "{refusal:?} {opened:?} {now}");
         }
     }
 }

@@ -35,7 +35,7 @@ pub fn decide(state: &ClusterState) -> Option<Step> {
     if asked.chain(last.map(|check| check.at)).any(|at| state.now.duration_since(at) < period) {
         return None;
     }
-    // A backup stalls writes, so it is made away from the clients and from ours if it can be.
+    // A backup stalls writes, so a server that is neither the active one nor our writer is preferred.
     let able = state.serving().filter(|node: &&Node| node.reports(|report| report.revision > 0));
     let node = able.max_by_key(|node| !state.is_active(node))?;
     let order = Order::CheckReferences { domain_uuid: state.pin.uuid.clone()? };

@@ -25,12 +25,12 @@ pub fn decide(state: &ClusterState) -> Decision {
     }
     let mut decisions =
         state.wanted().filter_map(|node| Some(refresh_node(state, node, &need(state, node)?))).collect::<Vec<_>>();
-    let holds: Vec<_> = decisions.iter_mut().filter_map(|decision| decision.blocker.take()).collect();
+    let blockers: Vec<_> = decisions.iter_mut().filter_map(|decision| decision.blocker.take()).collect();
     Decision {
         steps: decisions.into_iter().flat_map(|decision| decision.steps).collect(),
-        blocker: holds
+        blocker: blockers
             .first()
-            .and_then(|first| Blocker::joined(first.reason, holds.iter().map(|blocker| &blocker.message))),
+            .and_then(|first| Blocker::joined(first.reason, blockers.iter().map(|blocker| &blocker.message))),
     }
 }
 
@@ -177,7 +177,7 @@ pub fn upstream(state: &ClusterState, node: &Node) -> Result<Link, String> {
     link.cloned().ok_or_else(|| "waits for the certificate of the peer with automaticRefresh".to_owned())
 }
 
-/// A supplier must know the node's own certificate, and the node which claim it is on.
+/// Checks that a node can be refreshed: its peers know its certificate, and it has mounted the current roster and pin.
 fn has_settled(state: &ClusterState, node: &Node) -> Result<(), String> {
     if node.certificate.is_none() || node.certificate.as_ref() != node.known_certificate() {
         Err("waits for a certificate of its own".to_owned())

@@ -13,7 +13,7 @@ use crate::{
 
 pub const RESTORING: &str = "Restoring";
 
-/// The servers that may still have clients or peers. A pod that has yet to start will know better.
+/// The servers that may still have clients or peers. A pod that has yet to start will mount the new epoch first.
 pub fn still_serving(state: &ClusterState) -> Vec<&Node> {
     let is_quiet = |node: &Node| {
         node.pod.as_ref().is_none_or(|pod| !pod.started)
@@ -34,7 +34,8 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
         let mut history =
             History { restore: None, joined: false, domain: Some(state.domain.clone()), ..history.clone() };
         // The passwords are those of the backup now.
-        (history.refused, history.resets) = Default::default();
+        history.refused.clear();
+        history.resets.clear();
         // An annotation that once gave this domain up must not do so again.
         history.retired.retain(|retired| *retired != restore.domain_uuid);
         history.retired.extend(state.reinitialize.clone().filter(|given_up| *given_up == restore.domain_uuid));
@@ -56,7 +57,8 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
     match (&still_serving(state)[..], &node.report, node.last_failure()) {
         (awaited @ [_, ..], ..) => wait(format!("waiting for {} to stop serving", names_of(awaited.iter().copied()))),
         (_, Err(why), _) => wait(why.clone()),
-        // That agent would insist on `database verify`. The file waits on the volume meanwhile.
+        // The agent of release 0.1 refuses a restore that `database verify` objects to, as it does on Kanidm 1.11.
+        // The staged file stays on the volume while the pod is replaced.
         _ if node.has_replaceable_old_agent() => {
             let note = format!("Replacing {}, whose agent is too old to restore every backup", node.name);
             Some(Action::Replace { node: node.name.clone() }.because(RESTORING, note).into())

@@ -75,6 +75,17 @@ impl Policy<'_> {
     }
 }
 
+/// Whether the first claim may be made from a snapshot. That is only when the data is on no volume and in no pod.
+pub fn may_seed(has_volume: bool, has_pod: bool, terminating_claims: &[String]) -> Result<bool, Blocker> {
+    match terminating_claims.first() {
+        _ if has_volume || has_pod => Ok(false),
+        Some(claim) => {
+            Err(Blocker::new("WaitingForSnapshot", format!("No server starts until claim {claim} has gone")))
+        }
+        None => Ok(true),
+    }
+}
+
 /// The snapshot that `source` stands for. With none yet for `$(latest)`, a cluster starts empty.
 pub fn resolve<'a>(source: &str, all: &'a [Snapshot], pin: Option<&String>) -> Result<Option<&'a Snapshot>, Blocker> {
     let wait = |why: String| Err(Blocker::new("WaitingForSnapshot", format!("No server starts, since {why}")));
@@ -171,5 +182,19 @@ mod tests {
         assert_eq!([found(LATEST, "rropu", Some("own")), found(LATEST, "rropu", None)], ["2", "3"]);
         assert_eq!([found(LATEST, "u", None), found(LATEST, "p", None)], ["empty", "wait"]);
         assert_eq!([found("1", "u", None), found("2", "u", None)], ["1", "wait"]);
+    }
+
+    #[test]
+    fn a_snapshot_is_used_only_when_no_volume_or_pod_is_left() {
+        let terminating = ["old".to_owned()];
+        let cases = [
+            (true, false, &terminating[..], Ok(false)),
+            (false, true, &[], Ok(false)),
+            (false, false, &terminating, Err("WaitingForSnapshot")),
+            (false, false, &[], Ok(true)),
+        ];
+        for (has_volume, has_pod, claims, expected) in cases {
+            assert_eq!(may_seed(has_volume, has_pod, claims).map_err(|blocker| blocker.reason), expected);
+        }
     }
 }

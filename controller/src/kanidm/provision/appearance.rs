@@ -7,7 +7,10 @@ use kaniward_directory::Attribute;
 
 use crate::{
     connection::Session,
-    kanidm::context::Pass,
+    kanidm::{
+        context::Pass,
+        plan::appearance::{self, Logo},
+    },
     runtime::{backoff::Refusals, failure::Failure, images},
 };
 
@@ -26,26 +29,26 @@ pub async fn ensure(
         return Ok(());
     }
     let entry = operator.query(domain::entry()).await?;
-    if let Some(name) = wanted.display_name.filter(|name| !entry.has(Attribute::DomainDisplayName, name)) {
-        refusals.check(NAME_STEP, &name)?;
-        let outcome = operator.execute(domain::set_display_name(&name)).await;
-        refusals.note(NAME_STEP, &name, outcome.map_err(Failure::from))?;
+    let (name, logo) = appearance::decide(&wanted, &entry, uploaded.as_ref());
+    if let Some(name) = name {
+        refusals.check(NAME_STEP, name)?;
+        let outcome = operator.execute(domain::set_display_name(name)).await;
+        refusals.note(NAME_STEP, name, outcome.map_err(Failure::from))?;
     }
-    let Some(url) = wanted.image.map(|image| image.url) else {
-        // Our logo goes with its field. One that someone else put there is left alone.
-        if uploaded.as_ref().is_some_and(|ours| entry.has(Attribute::Image, &ours.stored_hash)) {
+    let Logo::From(url) = logo else {
+        if logo == Logo::Delete {
             operator.execute(domain::delete_logo()).await?;
         }
         *uploaded = None;
         return Ok(());
     };
-    if let Some(image) = pass.context.settings.images.wanted(&url, uploaded.as_ref(), entry.first(Attribute::Image))? {
+    if let Some(image) = pass.context.settings.images.wanted(url, uploaded.as_ref(), entry.first(Attribute::Image))? {
         let request = sha256(&image.bytes);
         refusals.check(LOGO_STEP, &request)?;
         let outcome = operator.execute(domain::upload_logo(&image)).await;
         refusals.note(LOGO_STEP, &request, outcome.map_err(Failure::from))?;
         let entry = operator.query(domain::entry()).await?;
-        *uploaded = Some(images::uploaded(&url, &image, entry.first(Attribute::Image)));
+        *uploaded = Some(images::uploaded(url, &image, entry.first(Attribute::Image)));
     }
     Ok(())
 }

@@ -15,8 +15,8 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     context::Pass,
     observe::{Observed, nodes::ReachedNode, pods},
-    plan::Step,
-    state::{ClusterState, Node},
+    plan::{Step, accounts},
+    state::ClusterState,
 };
 use crate::{
     connection::{Connection, Session},
@@ -68,10 +68,7 @@ pub async fn run(
     cache: &mut Cache,
     result: &mut Provisioned,
 ) -> Result<(), Error> {
-    let has_same_domain = observed.pin.pin.uuid == state.pin.uuid;
-    let is_undisturbed =
-        |writer: &&Node| steps.iter().all(|step| has_same_domain && step.action.stops() != Some(&writer.name));
-    let Some(writer) = state.writer().filter(is_undisturbed).filter(|_| state.pin.history.restore.is_none()) else {
+    let Some(writer) = accounts::usable_writer(state, steps, &observed.pin.pin) else {
         pass.context.disconnect(&pass.key(), "no server is Ready");
         return Ok(());
     };

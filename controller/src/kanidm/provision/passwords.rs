@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kaniward_certs::digest;
 use kaniward_client::{
     agent::Account,
@@ -17,15 +17,12 @@ use crate::{
     kanidm::{
         context::Pass,
         observe::nodes::ReachedNode,
-        plan::passwords::{self as plan, NEEDED, Verdict},
+        plan::passwords::{self as plan, NEEDED, Test, Verdict},
         secrets::{AdminSecret, StoredPin},
         state::{Pin, Refusal},
     },
     runtime::{Error, conditions::Blocker, kube::Mode},
 };
-
-/// A session lasts an hour, and must not end under those who use it.
-const SESSION_RENEWAL: SignedDuration = SignedDuration::from_mins(50);
 
 /// What logins have shown, by a digest of the password.
 #[derive(Default)]
@@ -102,14 +99,11 @@ impl Logins {
         now: Timestamp,
     ) -> Result<Verdict, Error> {
         let earlier = self.refused.get(&key).copied();
-        if earlier.is_some_and(|refusal| plan::is_too_early(refusal, now)) {
-            return Ok(Verdict::Wrong);
-        }
-        if let Some((token, opened)) = self.open.get(&key)
-            && now.duration_since(*opened) < SESSION_RENEWAL
-            && server.accepts(token).await?
-        {
-            return Ok(Verdict::Works);
+        let session = self.open.get(&key);
+        match (plan::next_test(earlier, session.map(|(_, opened)| *opened), now), session) {
+            (Test::Skip, _) => return Ok(Verdict::Wrong),
+            (Test::AskSession, Some((token, _))) if server.accepts(token).await? => return Ok(Verdict::Works),
+            _ => {}
         }
         Ok(match server.login(account.name(), password).await? {
             Login::Accepted(token) => {

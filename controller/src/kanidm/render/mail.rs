@@ -26,7 +26,7 @@ pub fn mail_config(
     token: &SecretString,
     [username, password]: &[SecretString; 2],
     authority: Option<&str>,
-) -> Result<Vec<(&'static str, String)>, Error> {
+) -> Result<Vec<(&'static str, SecretString)>, Error> {
     let takes_url = Minor::of_image(&mail.image(spec.image())).is_none_or(|minor| minor >= RELAY_URL_SINCE);
     let host = Url::parse(&mail.relay).ok().and_then(|url| url.host_str().map(str::to_owned));
     let name = spec.domain_appearance.as_ref().and_then(|look| look.display_name.clone());
@@ -46,10 +46,11 @@ pub fn mail_config(
     let client = json!({"uri": spec.origin(), "ca_path": authority.map(|_| format!("{FOLDER}/{AUTHORITY_FILE}"))});
     let text = |value: Value| {
         toml::to_string(&without_nulls(value))
+            .map(SecretString::from)
             .map_err(|error| Error::Precondition(format!("cannot write TOML: {error}")))
     };
     let mut files = vec![(MAIL_SENDER_FILE, text(sender)?), (CLIENT_FILE, text(client)?)];
-    files.extend(authority.map(|pem| (AUTHORITY_FILE, pem.to_owned())));
+    files.extend(authority.map(|pem| (AUTHORITY_FILE, pem.into())));
     Ok(files)
 }
 

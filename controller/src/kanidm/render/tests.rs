@@ -14,7 +14,7 @@ fn sample(name: &str) -> Kanidm {
 pub fn settings(agent_image: &str) -> Settings {
     Settings {
         namespace: String::new(),
-        owes_crds: false,
+        has_deferred_crds: false,
         agent_image: agent_image.to_owned(),
         agent_image_pull_policy: None,
         cluster_domain: "cluster.local".to_owned(),
@@ -110,7 +110,8 @@ fn no_text_breaks_out_of_its_toml_value() {
         mail.from_address = text.to_owned();
         let server = server_config(&spec, kaniward_api::kanidm::Role::WriteReplica, text).unwrap();
         let sender = mail_config(&spec, &mail, &text.into(), &[text, text].map(Into::into), None).unwrap().remove(0).1;
-        [server, sender].map(|file| file.parse::<toml::Table>().unwrap())
+        [server.as_str(), secrecy::ExposeSecret::expose_secret(&sender)]
+            .map(|file| file.parse::<toml::Table>().unwrap())
     };
     let keys = |files: &[toml::Table; 2]| {
         [&files[0], files[0]["replication"].as_table().unwrap(), &files[1]]

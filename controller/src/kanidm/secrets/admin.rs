@@ -5,6 +5,7 @@
 use k8s_openapi::{
     ByteString,
     api::core::v1::{PodSecurityContext, Secret},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kaniward_api::{
     Kanidm,
@@ -13,7 +14,7 @@ use kaniward_api::{
 };
 use kaniward_certs::digest;
 use kaniward_client::agent::Account;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ObjectMeta};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
@@ -61,8 +62,7 @@ impl AdminSecret {
     /// Why new passwords could not be kept in it.
     pub fn write_fault(&self) -> Option<Blocker> {
         let secret = self.0.as_ref()?;
-        let owner =
-            secret.owner_references().iter().find(|owner| owner.controller == Some(true) && owner.kind != "Kanidm")?;
+        let owner = other_controller(&secret.metadata)?;
         let message = format!(
             "Secret {} belongs to {} {}, so its passwords are not replaced. Run `kanidmd scripting recover-account` \
              in the pod and store the result at its source",
@@ -91,13 +91,15 @@ impl AdminSecret {
         let name = pass.kanidm.names().admin_secret();
         let data = passwords.iter().flat_map(|(account, password)| {
             let (name_key, password_key) = keys(*account);
-            [(name_key, account.name().to_owned()), (password_key, password.expose_secret().to_owned())]
+            [(name_key, SecretString::from(account.name())), (password_key, password.clone())]
         });
         let data: Vec<_> = data.collect();
         let stored = if self.0.is_some() {
             // The patch names no version: these are the only copies, and whatever they replace no longer works.
-            let data: serde_json::Map<_, _> =
-                data.into_iter().map(|(key, value)| (key.to_owned(), json!(ByteString(value.into_bytes())))).collect();
+            let data: serde_json::Map<_, _> = data
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), json!(ByteString(value.expose_secret().into()))))
+                .collect();
             pass.api().patch(&name, &json!({"data": data}), mode).await?
         } else {
             let mut secret = labelled(pass.kanidm, "admin-passwords", data);
@@ -131,7 +133,7 @@ impl AdminSecret {
     /// Notes on the Secret whose it is, and the image and user with which a later Kanidm can open the same volumes.
     pub async fn record(&self, pass: Pass<'_>, image: Option<&str>, context: &PodSecurityContext) -> Result<(), Error> {
         let name = pass.kanidm.names().admin_secret();
-        let Ok(owned) = Owned::verify(name, self.0.clone(), |_| self.write_fault().is_none()) else {
+        let Ok(owned) = Owned::verify(name, self.0.clone(), |found| other_controller(found).is_none()) else {
             return Ok(());
         };
         let Some(secret) = owned.stored() else {
@@ -152,6 +154,11 @@ impl AdminSecret {
         }
         Ok(())
     }
+}
+
+/// A controller such as a secret store, which would undo whatever we write.
+fn other_controller(secret: &ObjectMeta) -> Option<&OwnerReference> {
+    secret.owner_references.iter().flatten().find(|owner| owner.controller == Some(true) && owner.kind != "Kanidm")
 }
 
 fn instance_id(kanidm: &Kanidm) -> Option<(String, String)> {

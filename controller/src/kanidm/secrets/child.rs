@@ -3,6 +3,7 @@
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_api::{Kanidm, names::SECRET_TYPE_LABEL, rules::syntax::OBJECT_NAME};
 use kube::{Resource, api::ObjectMeta};
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
     kanidm::{context::Pass, state::Ownership},
@@ -15,10 +16,14 @@ pub async fn read(pass: Pass<'_>, name: &str) -> Result<Option<Secret>, Error> {
 }
 
 /// A Secret with our labels, and neither a name nor an owner.
-pub fn labelled<'a>(kanidm: &Kanidm, purpose: &str, data: impl IntoIterator<Item = (&'a str, String)>) -> Secret {
+pub fn labelled<'a>(
+    kanidm: &Kanidm,
+    purpose: &str,
+    data: impl IntoIterator<Item = (&'a str, impl Into<SecretString>)>,
+) -> Secret {
     let mut labels = kanidm.names().labels();
     labels.insert(SECRET_TYPE_LABEL.to_owned(), purpose.to_owned());
-    let data = data.into_iter().map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes())));
+    let data = data.into_iter().map(|(key, value)| (key.to_owned(), ByteString(value.into().expose_secret().into())));
     Secret {
         metadata: ObjectMeta { labels: Some(labels), ..ObjectMeta::default() },
         data: Some(data.collect()),
@@ -33,6 +38,11 @@ impl ChildSecret {
         let stored = read(pass, &name).await?;
         let owned = Owned::verify(name, stored, |found| Ownership::of(found, pass.kanidm).is_writable());
         Ok(Self(owned.map_err(|not_ours| not_ours.secret_blocker("this Kanidm's"))))
+    }
+
+    #[cfg(test)]
+    pub fn absent() -> Self {
+        Self(Ok(Owned::verify(String::new(), None, |_| true).unwrap()))
     }
 
     /// Nothing if it is absent or someone else's.

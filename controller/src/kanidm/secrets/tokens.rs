@@ -3,7 +3,7 @@
 use kaniward_api::layout::HEARTBEAT_FILE;
 use kaniward_certs::digest;
 use kaniward_client::heartbeat::Heartbeats;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::child::{ChildSecret, labelled};
 use crate::{
@@ -41,17 +41,17 @@ impl TokenSecret {
     }
 
     pub async fn store_operator(&mut self, pass: Pass<'_>, account: &str, token: &SecretString) -> Result<(), Error> {
-        self.store(pass, vec![(ACCOUNT_KEY, account.to_owned()), (TOKEN_KEY, token.expose_secret().to_owned())]).await
+        self.store(pass, vec![(ACCOUNT_KEY, account.into()), (TOKEN_KEY, token.clone())]).await
     }
 
     pub async fn store_heartbeats(&mut self, pass: Pass<'_>, heartbeats: &Heartbeats) -> Result<(), Error> {
-        self.store(pass, vec![(HEARTBEAT_FILE, serde_json::to_value(heartbeats)?.to_string())]).await
+        self.store(pass, vec![(HEARTBEAT_FILE, serde_json::to_value(heartbeats)?.to_string().into())]).await
     }
 
     /// Stores some keys, and keeps the others.
-    async fn store(&mut self, pass: Pass<'_>, changes: Vec<(&str, String)>) -> Result<(), Error> {
+    async fn store(&mut self, pass: Pass<'_>, changes: Vec<(&str, SecretString)>) -> Result<(), Error> {
         let kept =
-            [ACCOUNT_KEY, TOKEN_KEY, HEARTBEAT_FILE].map(|key| Some((key, secrets::text(self.0.stored(), key)?)));
+            [ACCOUNT_KEY, TOKEN_KEY, HEARTBEAT_FILE].map(|key| Some((key, secrets::credential(self.0.stored(), key)?)));
         self.0.write(pass, labelled(pass.kanidm, "api-tokens", kept.into_iter().flatten().chain(changes))).await
     }
 }

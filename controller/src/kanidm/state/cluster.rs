@@ -86,7 +86,7 @@ impl ClusterState {
         self.serving().find(|node| self.is_writable(node))
     }
 
-    /// The node to back up: one that takes writes, and if there is a choice, not the one that gets ours.
+    /// The node to back up: one that takes writes, and if there is a choice, not the writer, which a backup would stall.
     pub fn backup_source(&self) -> Option<&Node> {
         self.serving().filter(|node| node.wanted && self.is_writable(node) && !node.is_agentless()).last()
     }

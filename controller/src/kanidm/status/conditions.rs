@@ -1,4 +1,4 @@
-//! The conditions of a Kanidm. Each is the first of its causes, or else its good news.
+//! The conditions of a Kanidm. Each gives the most basic of its blockers, or says that all is well. No I/O.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{Finding, Kanidm, annotations::REINITIALIZE, kanidm::Snapshots};
@@ -235,5 +235,49 @@ pub fn why_unready(node: &Node) -> String {
     match &node.report {
         Ok(report) => report.unready.clone().unwrap_or_else(|| "the pod is not available yet".to_owned()),
         Err(reason) => reason.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        kanidm::plan::tests::{member, silent, state},
+        testing::kanidm,
+    };
+
+    #[test]
+    fn ready_gives_the_most_basic_cause_and_none_that_leaves_the_servers_usable() {
+        #[expect(clippy::unnecessary_wraps, reason = "every use is for an optional field")]
+        fn because(reason: &'static str) -> Option<Blocker> {
+            Some(Blocker::new(reason, ""))
+        }
+        type Change = fn(&mut Outcome);
+        let cases: [(Vec<Node>, Change, Option<&str>); 9] = [
+            (vec![member("a-0")], |_| {}, None),
+            (vec![], |_| {}, Some("ScaledToZero")),
+            (vec![silent("a-0")], |outcome| outcome.plan.domain = because(domain::WAITING), Some("ReplicasNotReady")),
+            (vec![silent("a-0")], |outcome| outcome.plan.domain = because("DataLost"), Some("DataLost")),
+            (vec![silent("a-0")], |outcome| outcome.freeze = because("InvalidSpec"), Some("InvalidSpec")),
+            (vec![member("a-0")], |outcome| outcome.plan.rollout = because("RollingOut"), Some("RollingOut")),
+            (vec![member("a-0")], |outcome| outcome.plan.rollout = because(CHANGE_WAITING), None),
+            (vec![member("a-0")], |outcome| outcome.provisioned.passwords = because(passwords::NEEDED), None),
+            (vec![member("a-0")], |outcome| *outcome = Outcome::new(because(PAUSED), vec![], &<_>::default()), None),
+        ];
+        for (index, (nodes, change, expected)) in cases.into_iter().enumerate() {
+            let mut outcome = Outcome::new(None, vec![], &<_>::default());
+            outcome.provisioned.passwords = None;
+            outcome.provisioned.tokens = None;
+            change(&mut outcome);
+            let evidence = Evidence {
+                kanidm: &kanidm(json!({})),
+                observed: &Observed::nothing(),
+                state: &state(Some("x"), nodes),
+                outcome: &outcome,
+            };
+            assert_eq!(evidence.first_cause().map(|cause| cause.reason), expected, "case {index}");
+        }
     }
 }
