@@ -127,8 +127,8 @@ fn live_settles_what_the_input_does_not_show_and_judges_changes() {
     assert_eq!(errors(&kubectl, "--live examples/kanidm.yaml examples/identities.yaml", ""), [""; 0]);
     let moved = kanidm(json!({"spec": {"domain": "other.example.com"}})).to_string();
     assert_eq!(errors(&kubectl, "--live -", &moved), ["spec.domain domain-changed"]);
-    let rival = patched(documents("examples/identities.yaml").remove(1), json!({"metadata": {"name": "wiki"}}));
-    assert_eq!(errors(&kubectl, "--live -", &rival.to_string()), ["metadata.name entry-name-taken"]);
+    let namesake = patched(documents("examples/identities.yaml").remove(1), json!({"metadata": {"name": "wiki"}}));
+    assert_eq!(errors(&kubectl, "--live -", &namesake.to_string()), ["metadata.name entry-name-taken"]);
 }
 
 #[test]

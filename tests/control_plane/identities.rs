@@ -71,8 +71,8 @@ fn a_name_belongs_to_one_resource_of_any_kind_and_stays_its_own() {
     let kubectl = namespace("names");
     create(&kubectl, &kanidm(json!({})));
     assert_clean(&offer_once_known(&kubectl, &identity(PERSON, "ada", json!({})), ""));
-    let rival = identity("KanidmGroup", "team", json!({"kanidmName": "ADA"}));
-    assert_denied(&offer_once_known(&kubectl, &rival, "entry-name-taken"), "spec.kanidmName", "entry-name-taken");
+    let namesake = identity("KanidmGroup", "team", json!({"kanidmName": "ADA"}));
+    assert_denied(&offer_once_known(&kubectl, &namesake, "entry-name-taken"), "spec.kanidmName", "entry-name-taken");
     assert!(kubectl.offer("create", &identity(PERSON, "ada", json!({}))).unwrap().stderr.contains("AlreadyExists"));
 
     let change = |spec: Value| kubectl.offer_patch("person/ada", &json!({"spec": spec})).unwrap();

@@ -152,7 +152,7 @@ fn a_tenant_keeps_its_own_entries_through_a_restore_and_gets_no_others() {
 
     applied(&site.kubectl, &site.person("gone", &json!({})));
     site.run("delete person gone");
-    // Creation times are whole seconds, and one from the same second is held as a rival that was waiting.
+    // Creation times are whole seconds, and one from the same second is taken for a competitor that was waiting.
     std::thread::sleep(std::time::Duration::from_secs(1));
     assert!(held(&tenant.kubectl, &site.person("gone", &json!({})), "NameTaken").contains("recycle bin"));
 
