@@ -7,6 +7,7 @@ pub enum Attribute {
     // Any entry.
     Uuid,
     Name,
+    /// On a kind that has it in `creatable`, a new entry gets the mark of its resource here.
     Description,
     DisplayName,
     Mail,

@@ -28,6 +28,7 @@ pub fn decide(state: &ClusterState) -> Decision {
         .collect();
 
     // The preferred writer and then the active server go last, so that writes and clients move only once.
+    // `state.nodes` has the preferred writer first.
     let mut in_turn: Vec<_> = state.nodes.iter().rev().filter(|node| node.is_ready()).collect();
     in_turn.sort_by_key(|node| state.is_active(node));
     let serving = || in_turn.iter().copied();
