@@ -34,7 +34,8 @@ pub async fn create(pass: Pass<'_>, metadata: &ObjectMeta, claim: &str, class: O
     let resource = backup::snapshots();
     let api = pass.untyped(&resource);
     let name = metadata.name.clone().unwrap_or_default();
-    let stored = api.get(&name).await?;
+    // Our role may list snapshots, but not get one.
+    let stored = api.list_by_fields(&format!("metadata.name={name}")).await?.pop();
     let free = Owned::verify(name, stored, |_| false)
         .map_err(|taken| Error::Precondition(format!("VolumeSnapshot {} exists already", taken.name)))?;
     let mut spec = json!({"source": {"persistentVolumeClaimName": claim}});
