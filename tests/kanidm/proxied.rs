@@ -75,6 +75,7 @@ fn the_quick_start_works_to_the_letter() {
     let mut reader = Reader::new(&site);
     site.run(&format!("delete namespace {} --wait=false", site.kubectl.namespace));
     site.kubectl = site.kubectl.within("identity");
+    site.kanidm_kubectl = site.kubectl.clone();
     let traefik = Traefik::start(&site.kubectl, "identity");
     reader.follow("openssl req");
     reader.follow("kubectl wait");

@@ -39,11 +39,21 @@ impl Site {
 
 /// Stores an identity with the finalizer and the status that Kaniop gives it.
 fn managed_by_kaniop(kubectl: &Kubectl, object: &Value) {
+    create_with_finalizer(kubectl, object);
+    // Kaniward would stand down beside a real Kaniop. Here it runs, and its first status must not land on Kaniop's.
+    kubectl.await_that(&target(object), |stored| stored["status"].is_object()).unwrap();
+    write_kaniops_status(kubectl, object);
+}
+
+fn create_with_finalizer(kubectl: &Kubectl, object: &Value) {
     let kind = kaniward_api::identity::Kind::named(object["kind"].as_str().unwrap()).unwrap();
     eventually("the CRD", || {
         kubectl.send("create", &merged(object.clone(), &json!({"metadata": {"finalizers": [kind.finalizer()]}})))
     })
     .unwrap();
+}
+
+fn write_kaniops_status(kubectl: &Kubectl, object: &Value) {
     let status = json!({"status": sample("KanidmPersonAccount")["status"]});
     kubectl.patch(&format!("{} --subresource=status", target(object)), &status).unwrap();
 }
@@ -227,7 +237,9 @@ fn one_helm_upgrade_moves_a_release_with_the_legacy_crd() {
         forget();
         site.hand_over();
         let uuid = site.entry("person/witness")["uuid"][0].take();
-        managed_by_kaniop(&tenant.kubectl, &site.person("witness", &json!({})));
+        let witness = site.person("witness", &json!({}));
+        create_with_finalizer(&tenant.kubectl, &witness);
+        write_kaniops_status(&tenant.kubectl, &witness);
 
         install(operator, RESYNC);
         forget();
