@@ -14,6 +14,7 @@ tests:
       - {series: 'kaniop_replica_ready{namespace="n",kanidm="idm",pod="b"}', values: 1x60}
       - {series: 'kaniop_kanidm_ready{namespace="n",kanidm="idm"}', values: 0x10 1x49}
       - {series: 'kaniop_replica_lag_seconds{namespace="n",kanidm="idm",pod="a"}', values: 30x60}
+      - {series: 'kaniop_replica_disk_low{namespace="n",kanidm="idm",pod="a"}', values: 0x20 1x5 0x33}
       - {series: 'kaniop_tls_certificate_expiry_timestamp_seconds{namespace="n",kanidm="idm"}', values: 2000000x60}
       - {series: 'kaniop_watch_errors_total{kind="Pod"}', values: 1x20 5x39}
       - {series: 'kaniop_directory_synced{namespace="n",kanidm="idm"}', values: 1x20 0x5 1x33}
@@ -34,6 +35,7 @@ tests:
       - {series: 'kaniop_replica_ready{namespace="n",kanidm="idm",pod="a"}', values: 0x60}
       - {series: 'kaniop_kanidm_ready{namespace="n",kanidm="idm"}', values: 0x60}
       - {series: 'kaniop_replica_lag_seconds{namespace="n",kanidm="idm",pod="a"}', values: 0+60x60}
+      - {series: 'kaniop_replica_disk_low{namespace="n",kanidm="idm",pod="a"}', values: 1x60}
       - {series: 'kaniop_tls_certificate_expiry_timestamp_seconds{namespace="n",kanidm="idm"}', values: 1000000x60}
       - {series: 'kaniop_watch_errors_total{kind="Pod"}', values: 0+2x60}
       - {series: 'kaniop_directory_synced{namespace="n",kanidm="idm"}', values: 0x60}
@@ -52,6 +54,7 @@ tests:
           - {labels: '{alertname="KanidmDown"}', value: 1}
           - {labels: '{alertname="KanidmNotReady"}', value: 1}
           - {labels: '{alertname="KanidmReplicaLagging"}', value: 1}
+          - {labels: '{alertname="KanidmDiskNearlyFull"}', value: 1}
           - {labels: '{alertname="KanidmCertificateExpiring"}', value: 1}
           - {labels: '{alertname="KanidmBackupFailed"}', value: 1}
 

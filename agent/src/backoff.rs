@@ -19,6 +19,11 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
     }
 
+    /// Puts the next attempt off for at least this long.
+    pub fn postpone(&mut self, delay: Duration) {
+        self.until = self.until.max(Some(Instant::now() + delay));
+    }
+
     pub fn reset(&mut self) {
         *self = Self::default();
     }

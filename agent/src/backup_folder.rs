@@ -6,7 +6,10 @@ use std::{fs, io, path::PathBuf};
 use jiff::Timestamp;
 use kaniward_api::layout::Paths;
 
-use crate::volume::{agent_folder, write_atomically};
+use crate::{
+    disk::{self, agent_folder},
+    volume::write_atomically,
+};
 
 pub fn scheduled_name(time: Timestamp) -> String {
     format!("backup-{time:.0}.json.gz")
@@ -15,6 +18,11 @@ pub fn scheduled_name(time: Timestamp) -> String {
 /// The file that the next restore is to use.
 pub fn staged(paths: &Paths) -> PathBuf {
     agent_folder(paths).join("staged-backup")
+}
+
+/// The peer's backup that the node is to start from.
+pub fn staged_seed(paths: &Paths) -> PathBuf {
+    agent_folder(paths).join("staged-seed")
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +44,7 @@ pub fn scheduled(paths: &Paths) -> Vec<ScheduledBackup> {
 }
 
 pub fn store(paths: &Paths, name: &str, file: &[u8]) -> io::Result<()> {
+    disk::check_room(paths, file.len() as u64)?;
     fs::create_dir_all(paths.backups())?;
     write_atomically(&paths.backups().join(name), file, 0o640)
 }

@@ -11,6 +11,7 @@ use kaniward_api::{
 use tracing::{info, warn};
 
 use crate::{
+    disk,
     kanidmd::{Kanidmd, cannot},
     settings::Settings,
     volume,
@@ -22,7 +23,7 @@ const UNFINISHED: &str = "unfinished";
 
 /// The file that names the minor version which last indexed the database.
 fn marker(paths: &Paths) -> PathBuf {
-    volume::agent_folder(paths).join("indexed")
+    disk::agent_folder(paths).join("indexed")
 }
 
 fn is_due(minor: Minor, marked: Option<&str>, has_database: bool) -> bool {

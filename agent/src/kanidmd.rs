@@ -9,9 +9,9 @@ use std::{
 use kaniward_api::{layout::MANAGED_VARIABLES, version::Minor};
 use kaniward_archive::{Backup, is_gzip};
 use serde_json::json;
-use tokio::{process::Command, task::block_in_place};
+use tokio::{process::Command, task::spawn_blocking};
 
-use crate::settings::Settings;
+use crate::{settings::Settings, watchdog};
 
 /// Variables with these prefixes are for the server only. They could send a command's log elsewhere, or make it wait
 /// for a trace collector.
@@ -66,7 +66,16 @@ impl<'a> Kanidmd<'a> {
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<Output, String> {
-        self.side_command().args(arguments).output().await.map_err(cannot("run", self.program))
+        let mut command = self.side_command();
+        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = command.spawn().map_err(cannot("run", self.program))?;
+        let pid = child.id();
+        let why = tokio::select! {
+            output = child.wait_with_output() => return output.map_err(cannot("run", self.program)),
+            () = watchdog::stalled(pid) => "it had stopped making progress".to_owned(),
+            why = watchdog::out_of_memory() => why,
+        };
+        Err(format!("`kanidmd {}` was stopped, as {why}", arguments[..2].join(" ")))
     }
 
     /// Its version, such as `1.10.5`.
@@ -76,12 +85,13 @@ impl<'a> Kanidmd<'a> {
     }
 
     /// Makes a backup, and returns what `read` makes of it along with the file. This works beside a running server.
-    pub async fn back_up<T>(&self, read: fn(&[u8]) -> Result<T, String>) -> Result<(T, Vec<u8>), String> {
-        let output = self.run(&["scripting", "backup"]).await?;
-        let backup = block_in_place(|| read(&output.stdout));
-        let backup =
-            backup.map_err(|why| format!("Kanidm's backup is no good: {why}. {}", first_error(&output.stderr)))?;
-        Ok((backup, output.stdout))
+    pub async fn back_up<T: Send + 'static>(
+        &self,
+        read: fn(&[u8]) -> Result<T, String>,
+    ) -> Result<(T, Vec<u8>), String> {
+        let Output { stdout, stderr, .. } = self.run(&["scripting", "backup"]).await?;
+        let backup = blocking(move || Ok((read(&stdout)?, stdout))).await;
+        backup.map_err(|why| format!("Kanidm's backup is no good: {why}. {}", first_error(&stderr)))
     }
 
     /// Restores a backup, and proves the result by backing it up again. The caller must make sure that no server has
@@ -118,6 +128,13 @@ impl<'a> Kanidmd<'a> {
         }
         Ok(first_error(&log))
     }
+}
+
+/// Runs work on a large file in a thread of its own, so that whoever waits for it can be cancelled at once.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    spawn_blocking(work).await.map_err(|error| error.to_string())?
 }
 
 fn is_server_only(variable: &str) -> bool {

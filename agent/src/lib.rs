@@ -8,8 +8,10 @@
 //! from the `view` that it publishes. `task` is a separate entry point, for the Jobs of backups and restores.
 
 mod backoff;
+mod backup;
 mod backup_folder;
 mod config;
+mod disk;
 mod heartbeats;
 mod indexes;
 mod kanidmd;
@@ -26,6 +28,7 @@ mod tls;
 mod view;
 mod volume;
 mod volume_state;
+mod watchdog;
 
 use std::{io, path::Path};
 
@@ -57,7 +60,7 @@ pub async fn run(settings: Settings, stop: CancellationToken) -> io::Result<()> 
     let ready = view.clone();
     let tls = view.clone();
     let probes = probes(move || live.borrow().liveness(), move || ready.borrow().readiness());
-    let orders = routes::routes(view, order_sender, paths);
+    let orders = routes::routes(view, order_sender, &paths);
     tokio::join!(
         Box::pin(supervisor.run(order_receiver, stop.clone())),
         serve_http(probe_listener, probes, stop.clone()),

@@ -28,6 +28,7 @@ use crate::{
     settings::Settings,
     tls::{PemFiles, RecentCertificates, ServerTls},
     volume::write_atomically,
+    watchdog,
 };
 
 /// How long the server gets to stop before it is killed. It must fit into the pod's grace period of 30 s.
@@ -169,15 +170,31 @@ impl Process {
         self.child.wait().await
     }
 
+    pub fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     /// Returns only when the process is gone, so that its files can be moved.
     pub async fn stop(mut self) -> io::Result<()> {
-        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            kill_process(pid, Signal::TERM)?;
-        }
+        let suppliers = std::mem::take(&mut self.suppliers);
         let deadline = async {
-            let cannot_finish = first_unresolved(&self.suppliers).await.is_some();
+            let cannot_finish = first_unresolved(&suppliers).await.is_some();
             sleep(if cannot_finish { UNRESOLVED_STOP_TIMEOUT } else { STOP_TIMEOUT }).await;
         };
+        self.terminate(deadline).await
+    }
+
+    /// Stops the server once it has finished what it is doing, however long that takes. Kanidm does not exit before a
+    /// refresh that is under way has been committed or has failed.
+    pub async fn stop_when_done(self) -> io::Result<()> {
+        let deadline = watchdog::stalled(self.id());
+        self.terminate(deadline).await
+    }
+
+    async fn terminate(mut self, deadline: impl Future<Output = ()>) -> io::Result<()> {
+        if let Some(pid) = self.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            kill_process(pid, Signal::TERM)?;
+        }
         tokio::select! {
             status = self.child.wait() => return status.map(drop),
             () = deadline => {}

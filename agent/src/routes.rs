@@ -1,6 +1,6 @@
 //! The routes behind mutual TLS. They pass orders to the supervisor, which takes one at a time.
 
-use std::{fs, io};
+use std::{fs, io, path::PathBuf};
 
 use axum::{
     Json, Router,
@@ -10,14 +10,16 @@ use axum::{
     routing::{get, post, put},
 };
 use kaniward_api::layout::{Paths, is_file_name};
-use kaniward_client::agent::{EXPORT_PATH, KEPT_PATH, ORDER_PATH, Order, Outcome, REPORT_PATH, Report, STAGE_PATH};
+use kaniward_client::agent::{
+    EXPORT_PATH, KEPT_PATH, ORDER_PATH, Order, Outcome, REPORT_PATH, Report, SEED_PATH, STAGE_PATH,
+};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::block_in_place,
 };
 
 use crate::{
-    backup_folder,
+    backup_folder, disk,
     request::{Refusal, ReplySender, Request},
     view::View,
     volume,
@@ -29,13 +31,16 @@ const MAX_BACKUP: usize = 1 << 30;
 type Supervisor = mpsc::Sender<Request>;
 type Reply<T> = Result<T, (StatusCode, String)>;
 
-pub fn routes(view: watch::Receiver<View>, supervisor: Supervisor, paths: Paths) -> Router {
+pub fn routes(view: watch::Receiver<View>, supervisor: Supervisor, paths: &Paths) -> Router {
+    let stage_at =
+        |target: PathBuf| put(stage).layer(DefaultBodyLimit::max(MAX_BACKUP)).with_state((paths.clone(), target));
     Router::new()
         .route(REPORT_PATH, get(report).with_state(view))
         .route(ORDER_PATH, post(order).with_state(supervisor.clone()))
         .route(&format!("{EXPORT_PATH}/{{domain}}"), get(export).with_state(supervisor))
         .route(KEPT_PATH, post(stored_backup).with_state(paths.clone()))
-        .route(STAGE_PATH, put(stage).layer(DefaultBodyLimit::max(MAX_BACKUP)).with_state(paths))
+        .route(STAGE_PATH, stage_at(backup_folder::staged(paths)))
+        .route(SEED_PATH, stage_at(backup_folder::staged_seed(paths)))
 }
 
 async fn report(State(view): State<watch::Receiver<View>>) -> Json<Report> {
@@ -57,10 +62,11 @@ async fn stored_backup(State(paths): State<Paths>, Json(name): Json<String>) -> 
     tokio::fs::read(paths.backups().join(name)).await.map_err(|error| io_failure(&error))
 }
 
-async fn stage(State(paths): State<Paths>, file: Bytes) -> Reply<()> {
+async fn stage(State((paths, target)): State<(Paths, PathBuf)>, file: Bytes) -> Reply<()> {
     let write = || {
-        fs::create_dir_all(volume::agent_folder(&paths))
-            .and_then(|()| volume::write_atomically(&backup_folder::staged(&paths), &file, 0o600))
+        disk::check_room(&paths, file.len() as u64)?;
+        fs::create_dir_all(disk::agent_folder(&paths))?;
+        volume::write_atomically(&target, &file, 0o600)
     };
     block_in_place(write).map_err(|error| io_failure(&error))
 }
@@ -71,7 +77,7 @@ fn io_failure(error: &io::Error) -> (StatusCode, String) {
 }
 
 async fn send_request<T>(supervisor: &Supervisor, request: impl FnOnce(ReplySender<T>) -> Request) -> Reply<T> {
-    let stopping = || (StatusCode::SERVICE_UNAVAILABLE, "the agent is stopping".to_owned());
+    let stopping = || (StatusCode::SERVICE_UNAVAILABLE, "the server is stopping".to_owned());
     let (reply, outcome) = oneshot::channel();
     supervisor.send(request(reply)).await.map_err(|_| stopping())?;
     outcome.await.map_err(|_| stopping())?.map_err(|refusal| match refusal {

@@ -9,7 +9,10 @@ use std::{
 
 use jiff::Timestamp;
 use kaniward_api::{layout::Paths, version::Minor};
+use kaniward_client::agent::Database;
 use tracing::info;
+
+use crate::disk::{self, agent_folder};
 
 /// The suffixes of SQLite's files. The database itself comes last, so that a move that is cut short never leaves an old
 /// write-ahead log beside a new database.
@@ -22,11 +25,8 @@ const COPIES_KEPT: usize = 2;
 const INCOMPLETE: &str = "incomplete";
 /// The database as it was before a refresh that has not been accepted yet.
 const REFRESHING: &str = "refreshing";
-
-/// The agent's own folder on the volume.
-pub fn agent_folder(paths: &Paths) -> PathBuf {
-    paths.data.join("kaniward")
-}
+/// Where a new database is built from a backup.
+const RESTORING: &str = "restoring";
 
 /// Replaces a file so that no reader and no crash finds a part of it.
 pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
@@ -75,6 +75,7 @@ fn clear_incomplete(paths: &Paths) -> io::Result<PathBuf> {
 /// disk cannot cause good ones to be pruned.
 fn copy(paths: &Paths, folder: &Path) -> io::Result<()> {
     let staged = clear_incomplete(paths)?;
+    disk::check_room(paths, disk::usage(paths)?.database)?;
     let version = agent_folder(paths).join("version");
     let copy_version = |()| if version.exists() { copy_file(&version, &staged.join("version")) } else { Ok(()) };
     let copied = transfer(paths, &staged, copy_file).and_then(copy_version);
@@ -90,12 +91,23 @@ fn timestamped_folder(paths: &Paths, prefix: &str, now: Timestamp) -> PathBuf {
     agent_folder(paths).join(format!("{prefix}{}", now.strftime("%Y%m%dT%H%M%S%.3fZ")))
 }
 
-/// Empties the node by moving its database away. Such a folder is never removed.
-pub fn set_aside(paths: &Paths, now: Timestamp) -> io::Result<()> {
-    let folder = timestamped_folder(paths, SET_ASIDE_PREFIX, now);
+/// Empties the node by moving its database away.
+pub fn set_aside(paths: &Paths, keep: Keep, now: Timestamp) -> io::Result<()> {
+    let folder = match keep {
+        Keep::Never => clear_incomplete(paths)?,
+        Keep::Recent => timestamped_folder(paths, REFRESH_PREFIX, now),
+        Keep::Always => timestamped_folder(paths, SET_ASIDE_PREFIX, now),
+    };
     transfer(paths, &folder, |from, to| fs::rename(from, to))?;
+    if keep == Keep::Never {
+        return clear_incomplete(paths).map(drop);
+    }
     info!(folder = %folder.display(), "moved the database aside");
-    Ok(())
+    prune(paths, REFRESH_PREFIX)
+}
+
+pub fn restoring_folder(paths: &Paths) -> PathBuf {
+    agent_folder(paths).join(RESTORING)
 }
 
 /// Moves the database in `folder` into an empty node. If that is cut short, the server finds no database at all.
@@ -119,7 +131,7 @@ pub fn prepare_for(version: &str, is_empty: bool, paths: &Paths, now: Timestamp)
     }
     fs::create_dir_all(agent_folder(paths))?;
     if paths.database().exists() && is_empty && Minor::parse(version) < Minor::parse(&last) {
-        set_aside(paths, now)?;
+        set_aside(paths, Keep::Always, now)?;
     } else if paths.database().exists() {
         let folder = timestamped_folder(paths, UPGRADE_PREFIX, now);
         copy(paths, &folder)?;
@@ -131,19 +143,35 @@ pub fn prepare_for(version: &str, is_empty: bool, paths: &Paths, now: Timestamp)
 
 /// Copies the database, to be put back unless [`finish_refresh`] follows.
 pub fn begin_refresh(paths: &Paths) -> io::Result<()> {
-    copy(paths, &agent_folder(paths).join(REFRESHING))
+    copy(paths, &copy_before_refresh(paths))
+}
+
+/// The folder that [`begin_refresh`] makes.
+pub fn copy_before_refresh(paths: &Paths) -> PathBuf {
+    agent_folder(paths).join(REFRESHING)
 }
 
 /// How long to keep the database that a refresh has replaced.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
     Never,
     Recent,
     Always,
 }
 
+impl Keep {
+    /// Another domain may have no other copy, so it stays for good.
+    pub fn when_replaced(old: &Database, new_domain_uuid: &str) -> Self {
+        match old {
+            Database { holds_data: false, .. } => Self::Never,
+            _ if old.domain_uuid == new_domain_uuid => Self::Recent,
+            _ => Self::Always,
+        }
+    }
+}
+
 pub fn finish_refresh(paths: &Paths, keep: Keep, now: Timestamp) -> io::Result<()> {
-    let copy = agent_folder(paths).join(REFRESHING);
+    let copy = copy_before_refresh(paths);
     let folder = match keep {
         Keep::Never => return discard(paths, &copy),
         Keep::Recent => timestamped_folder(paths, REFRESH_PREFIX, now),
@@ -156,7 +184,7 @@ pub fn finish_refresh(paths: &Paths, keep: Keep, now: Timestamp) -> io::Result<(
 
 /// Puts back the database from before a refresh that failed or was cut short, if there was one.
 pub fn undo_refresh(paths: &Paths) -> io::Result<()> {
-    let folder = agent_folder(paths).join(REFRESHING);
+    let folder = copy_before_refresh(paths);
     if !folder.exists() {
         return Ok(());
     }
@@ -251,7 +279,7 @@ pub mod tests {
         let (_root, paths) = volume();
         fs::write(paths.database(), "old").unwrap();
         fs::write(paths.data.join("kanidm.db-wal"), "log").unwrap();
-        set_aside(&paths, at(0)).unwrap();
+        set_aside(&paths, Keep::Always, at(0)).unwrap();
         assert_eq!(fs::read_dir(&paths.data).unwrap().count(), 1);
 
         fs::write(paths.database(), "new").unwrap();

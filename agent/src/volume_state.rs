@@ -10,7 +10,7 @@ use kaniward_api::layout::Paths;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::volume;
+use crate::{disk, volume};
 
 const FILE: &str = "volume.json";
 
@@ -74,7 +74,7 @@ pub struct VolumeState {
 
 impl VolumeState {
     pub fn load(paths: &Paths) -> Self {
-        let stored = fs::read(volume::agent_folder(paths).join(FILE)).ok();
+        let stored = fs::read(disk::agent_folder(paths).join(FILE)).ok();
         let record: Record = stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         Self { paths: paths.clone(), served_when_loaded: record.last_served, record }
     }
@@ -137,12 +137,8 @@ impl VolumeState {
     }
 
     fn store(&self) -> io::Result<()> {
-        fs::create_dir_all(volume::agent_folder(&self.paths))?;
-        volume::write_atomically(
-            &volume::agent_folder(&self.paths).join(FILE),
-            &serde_json::to_vec(&self.record)?,
-            0o640,
-        )
+        fs::create_dir_all(disk::agent_folder(&self.paths))?;
+        volume::write_atomically(&disk::agent_folder(&self.paths).join(FILE), &serde_json::to_vec(&self.record)?, 0o640)
     }
 }
 

@@ -12,6 +12,8 @@ pub const REINITIALIZE: &str = "kaniop.rs/reinitialize";
 pub const DOMAIN_UUID: &str = "kaniop.rs/domain-uuid";
 /// The uid of a pod, on a Kanidm: back that node up and refill it from its peers, once.
 pub const REFRESH: &str = "kaniop.rs/refresh";
+/// The uid of a claim, on a Kanidm: give that volume up, and refill its server from the others, once.
+pub const REPLACE_VOLUME: &str = "kaniop.rs/replace-volume";
 /// `"true"` or `"false"` on an identity: take back an entry that was deleted earlier, or make a new one.
 pub const REVIVE: &str = "kaniop.rs/revive";
 /// Any value on an OAuth2 client or a service account: replace its credentials once. It is then removed.

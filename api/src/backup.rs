@@ -60,7 +60,7 @@ pub struct BackupSpec {
     pub volume_claim_spec: Option<PersistentVolumeClaimSpec>,
     /// Export from a clone made with this snapshot class, rather than from a running server.
     pub volume_snapshot_class_name: Option<String>,
-    /// How long each phase may take. The default is 900.
+    /// How long each phase may take. Without it, a phase fails only after 900 s in which nothing was at work.
     pub timeout_seconds: Option<i64>,
 }
 
@@ -106,7 +106,7 @@ pub struct RestoreSpec {
     pub restore_image: Option<String>,
     /// Leave the target as it is, and make a VolumeSnapshot that new clusters can start from.
     pub to_snapshot: Option<ToSnapshot>,
-    /// How long each phase may take. The default is 900.
+    /// How long each phase may take. Without it, a phase fails only after 900 s in which nothing was at work.
     pub timeout_seconds: Option<i64>,
 }
 
@@ -191,6 +191,8 @@ pub struct OperationStatus {
     pub phase: Phase,
     /// When that began.
     pub phase_since: Option<Time>,
+    /// When a Job or a server was last seen at work on it, to within a minute.
+    pub progress_time: Option<Time>,
     /// What it is waiting for, or how it ended.
     pub message: String,
     /// The generation that this status describes.

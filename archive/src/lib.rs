@@ -5,8 +5,10 @@ mod export;
 mod import;
 mod ldif;
 mod references;
+mod seed;
 
 pub use backup::{Backup, is_gzip};
 pub use import::{Import, import};
 pub use ldif::SyntaxError;
 pub use references::CheckedBackup;
+pub use seed::ServerIdentity;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     Error,
+    disk::DiskUsage,
     http::{Endpoint, send},
     roster::Link,
 };
@@ -29,14 +30,19 @@ pub const EXPORT_PATH: &str = "/v1/export";
 pub const KEPT_PATH: &str = "/v1/kept-backup";
 /// Where to PUT the file for an [`Order::Restore`].
 pub const STAGE_PATH: &str = "/v1/staged-backup";
+/// Where to PUT the file for an [`Order::Seed`].
+pub const SEED_PATH: &str = "/v1/staged-seed";
 
 /// What this release's agents report as [`Report::revision`]. Those of revision 0 cannot restore on Kanidm 1.11, reload
 /// a certificate whether or not that is safe, and do not know [`Order::CheckReferences`].
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
+/// The first revision that knows [`Order::Seed`].
+pub const SEEDS_SINCE: u32 = 2;
 
-const TRANSFER_TIMEOUT: Duration = Duration::from_mins(10);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
-const ORDER_TIMEOUT: Duration = Duration::from_mins(2);
+/// For an order whose work does not grow with the database. The others take as long as they need: the agent ends one
+/// that stalls, and TCP's keep-alive ends the wait for an agent that has gone.
+const QUICK_ORDER_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// What an agent knows of its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +116,14 @@ pub struct Report {
     pub references: Option<ReferenceCheck>,
     /// When it was last told to check its references, whether or not that worked.
     pub references_asked: Option<Timestamp>,
+    /// How far it is with an order that may take minutes. It takes no other meanwhile.
+    pub activity: Option<String>,
+    /// The last order that interrupted the server failed, so any activity is a repetition.
+    pub is_retrying: bool,
+    /// Its last attempt to get a peer's database was an [`Order::Refresh`], and that failed.
+    pub has_failed_refresh: bool,
+    /// The room on its data volume.
+    pub disk: Option<DiskUsage>,
 }
 
 /// Whether any entry refers to one that no longer exists.
@@ -203,6 +217,15 @@ pub enum Order {
         /// Kept on the volume and reported, so that the order is known to have been carried out.
         ticket: Option<String>,
     },
+    /// Replace the database with a peer's backup, which has been staged. The old one is kept as for a refresh.
+    Seed {
+        /// What the node must hold.
+        database: Database,
+        /// The backup.
+        seed: Seed,
+        /// As for a refresh.
+        ticket: Option<String>,
+    },
     /// Accept a volume that seems to be a copy as the real one.
     Trust {
         /// The domain that the node must be in.
@@ -238,6 +261,18 @@ pub enum Order {
     },
 }
 
+/// What a peer's backup must be, for a node to start from it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Seed {
+    /// The domain that it must hold.
+    pub domain_uuid: String,
+    /// The epoch in which it was made, which must still be the current one.
+    pub epoch: Option<String>,
+    /// The SHA-256 that the file must have.
+    pub checksum: String,
+}
+
 /// The result of an [`Order`].
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -262,7 +297,7 @@ pub struct Agent(Endpoint);
 impl Agent {
     /// The agent at `address`, called as `operator`.
     pub fn new(address: SocketAddr, operator: &Identity, authorities: &[Certificate]) -> Result<Self, Error> {
-        Endpoint::new(SERVER_NAME, address, tls::mutual_client(operator, authorities)?, ORDER_TIMEOUT).map(Self)
+        Endpoint::new(SERVER_NAME, address, tls::mutual_client(operator, authorities)?, None).map(Self)
     }
 
     /// Asks for the node's state.
@@ -272,7 +307,11 @@ impl Agent {
 
     /// Gives an order, and waits until it is carried out.
     pub async fn order(&self, order: &Order) -> Result<Outcome, Error> {
-        Ok(send(self.0.request(Method::POST, ORDER_PATH).json(order)).await?.json().await?)
+        let mut request = self.0.request(Method::POST, ORDER_PATH).json(order);
+        if matches!(order, Order::RecoverAccount { .. } | Order::CheckUpgrade) {
+            request = request.timeout(QUICK_ORDER_TIMEOUT);
+        }
+        Ok(send(request).await?.json().await?)
     }
 
     /// A new backup of the domain `domain_uuid`.
@@ -290,6 +329,11 @@ impl Agent {
         transfer(self.0.request(Method::PUT, STAGE_PATH).body(file)).await.map(drop)
     }
 
+    /// The same for an [`Order::Seed`].
+    pub async fn stage_seed(&self, file: Vec<u8>) -> Result<(), Error> {
+        transfer(self.0.request(Method::PUT, SEED_PATH).body(file)).await.map(drop)
+    }
+
     /// Gives an account in the domain `domain_uuid` a new password.
     pub async fn recover_account(&self, account: Account, domain_uuid: &str) -> Result<SecretString, Error> {
         let outcome = self.order(&Order::RecoverAccount { account, domain_uuid: domain_uuid.to_owned() }).await?;
@@ -298,7 +342,7 @@ impl Agent {
 }
 
 async fn transfer(request: reqwest::RequestBuilder) -> Result<Vec<u8>, Error> {
-    Ok(send(request.timeout(TRANSFER_TIMEOUT)).await?.bytes().await?.into())
+    Ok(send(request).await?.bytes().await?.into())
 }
 
 #[cfg(test)]

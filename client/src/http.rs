@@ -8,6 +8,8 @@ use rustls::ClientConfig;
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A connection to a machine that has died ends after this long in silence, and three probes at this interval.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 /// A server that is dialled at a fixed address, so that no DNS, proxy or redirect is involved.
 #[derive(Clone, Debug)]
@@ -17,16 +19,20 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(name: &str, address: SocketAddr, tls: ClientConfig, timeout: Duration) -> Result<Self, Error> {
-        let client = reqwest::Client::builder()
+    pub fn new(name: &str, address: SocketAddr, tls: ClientConfig, timeout: Option<Duration>) -> Result<Self, Error> {
+        let mut client = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
             .resolve(name, address)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(timeout)
-            .build()?;
-        Ok(Self { client, base: format!("https://{name}:{}", address.port()) })
+            .tcp_keepalive(KEEP_ALIVE)
+            .tcp_keepalive_interval(KEEP_ALIVE)
+            .tcp_keepalive_retries(3);
+        if let Some(timeout) = timeout {
+            client = client.timeout(timeout);
+        }
+        Ok(Self { client: client.build()?, base: format!("https://{name}:{}", address.port()) })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -1,6 +1,7 @@
 //! Thin clients for Kanidm's HTTP API, its admin socket, and the agent beside it.
 
 pub mod agent;
+pub mod disk;
 mod error;
 pub mod heartbeat;
 mod http;

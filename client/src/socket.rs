@@ -66,7 +66,8 @@ impl AdminSocket {
         timeout(RENEWAL_TIME, self.exchange("RenewReplicationCertificate", None)).await.ok();
     }
 
-    /// Replaces the database with that of any configured supplier.
+    /// Replaces the database with that of any configured supplier. An error may only mean that Kanidm has stopped
+    /// waiting, after 15 s, while the refresh goes on.
     pub async fn refresh(&self) -> Result<(), Error> {
         self.exchange("RefreshReplicationConsumer", None).await.map(drop)
     }

@@ -120,6 +120,7 @@ storage:
 
 - {rule: value-invalid, field: spec.image, spec: {image: "kanidm/server: 1.10.5"}}
 - {rule: value-invalid, field: spec.imagePullPolicy, spec: {imagePullPolicy: Sometimes}}
+- {rule: value-invalid, field: spec.replaceLostVolumeAfterSeconds, spec: {replaceLostVolumeAfterSeconds: 10}}
 - {rule: value-invalid, field: spec.minReadySeconds, spec: {minReadySeconds: -1}}
 - {rule: value-invalid, field: spec.dnsConfig.nameservers, spec: {dnsPolicy: None}}
 - {rule: value-invalid, field: "spec.hostAliases[0].ip", spec: {hostAliases: [{ip: relay}]}}

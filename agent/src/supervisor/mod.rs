@@ -6,16 +6,19 @@ mod backups;
 mod certificates;
 mod orders;
 mod peers;
+mod refresh;
 mod report;
+mod restore;
 mod state;
 
-use std::{io, process::ExitStatus, sync::Arc, time::Duration};
+use std::{fs, io, process::ExitStatus, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kaniward_client::{agent::Database, roster::Entry};
 use kaniward_server::Health;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Mutex, mpsc, watch},
+    task::JoinSet,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
@@ -24,7 +27,7 @@ use tracing::{info, warn};
 use crate::{
     backoff::Backoff,
     config::Mode,
-    indexes,
+    disk, indexes,
     mounted::MountedFiles,
     process::{Process, StartError},
     readiness,
@@ -35,7 +38,9 @@ use crate::{
     volume,
     volume_state::{Location, VolumeState},
 };
-use state::{BackupState, OrderFailure, PeerState};
+use backups::{Finished, Requester};
+use orders::Execution;
+use state::{BackupState, DiskState, OrderFailure, PeerState};
 
 /// How often the mounted files are read.
 const TICK: Duration = Duration::from_millis(250);
@@ -58,6 +63,11 @@ pub struct Supervisor {
     start_retry: Backoff,
     peers: PeerState,
     backups: BackupState,
+    backup_tasks: JoinSet<Finished>,
+    backup_turn: Arc<Mutex<()>>,
+    disk: DiskState,
+    /// How far the current order is, if it may take long.
+    activity: Option<String>,
     /// The leaves that the TLS Secret has held. Peers mount the same Secret, so they present one of these.
     certificates: RecentCertificates,
     reload_retry: Backoff,
@@ -82,6 +92,10 @@ impl Supervisor {
             start_retry: Backoff::default(),
             peers: PeerState::default(),
             backups: BackupState::default(),
+            backup_tasks: JoinSet::new(),
+            backup_turn: Arc::default(),
+            disk: DiskState::default(),
+            activity: None,
             certificates: RecentCertificates::default(),
             reload_retry: Backoff::default(),
             last_failure: OrderFailure::default(),
@@ -91,6 +105,8 @@ impl Supervisor {
     }
 
     pub async fn run(mut self, mut orders: mpsc::Receiver<Request>, stop: CancellationToken) {
+        // A restore that was cut short has left a database that nothing will use.
+        fs::remove_dir_all(volume::restoring_folder(&self.settings.paths)).ok();
         while !stop.is_cancelled() {
             self.tick().await;
             tokio::select! {
@@ -100,7 +116,9 @@ impl Supervisor {
                     let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
                     self.record_server_failure(format!("the server ended ({status}); the pod's log has the reason"));
                 }
-                Some(request) = orders.recv() => self.handle(request).await,
+                Some(Ok(finished)) = self.backup_tasks.join_next() => self.finish_backup(finished),
+                // An order may outlast the pod's grace period. Each is safe to cut short, since a crash could do that too.
+                Some(request) = orders.recv() => drop(stop.run_until_cancelled(Box::pin(self.handle(request))).await),
             }
         }
         if self.mark_unready("the pod is stopping") {
@@ -115,16 +133,23 @@ impl Supervisor {
             // An order whose caller has given up is dropped: it may be out of date, and nobody would store its result.
             Request::Order { reply, .. } if reply.is_closed() => {}
             Request::Order { order, reply } => {
-                let outcome = self.execute(order).await;
+                let execution = self.execute(order).await;
                 self.publish();
-                reply.send(outcome).ok();
+                match execution {
+                    Ok(Execution::Background(backup)) => self.start_backup(backup, Requester::Order(reply)),
+                    Ok(Execution::Done(outcome)) => drop(reply.send(Ok(outcome))),
+                    Err(refusal) => drop(reply.send(Err(refusal))),
+                }
             }
             Request::Export { domain_uuid, reply } => {
-                let outcome = async {
+                let backup = async {
                     self.health().map_err(Refusal::Stale)?;
-                    self.export(&domain_uuid).await
+                    self.prepare_backup(domain_uuid, None).await
                 };
-                reply.send(outcome.await).ok();
+                match backup.await {
+                    Ok(backup) => self.start_backup(backup, Requester::Export(reply)),
+                    Err(refusal) => drop(reply.send(Err(refusal))),
+                }
             }
         }
     }
@@ -132,6 +157,9 @@ impl Supervisor {
     /// Brings the server in line with the mounted files, and publishes its state.
     async fn tick(&mut self) {
         self.read_mounted_files();
+        if self.disk.measured_at.is_none_or(|at| at.elapsed() >= EXAMINATION_PERIOD) {
+            self.disk = DiskState { usage: disk::usage(&self.settings.paths).ok(), measured_at: Some(Instant::now()) };
+        }
         let mode = self.mode();
         if self.process.as_ref().is_some_and(|process| process.mode != mode) {
             self.stop_or_warn("the server is restarting").await;
@@ -285,6 +313,8 @@ impl Supervisor {
     }
 
     async fn stop_server(&mut self, reason: &str) -> io::Result<()> {
+        // A backup has the database open too, and the caller may be about to move it.
+        self.backup_tasks.shutdown().await;
         if self.mark_unready(reason) {
             self.drain().await;
         }

@@ -4,51 +4,54 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kaniward_api::layout::is_file_name;
-use kaniward_client::{
-    agent::{Database, Order, Outcome},
-    roster::Link,
-};
-use tokio::{
-    net::TcpStream,
-    task::block_in_place,
-    time::{Instant, sleep, timeout},
-};
-use tracing::{info, warn};
+use kaniward_client::agent::{Database, Order, Outcome};
+use tokio::{task::block_in_place, time::sleep};
+use tracing::info;
 
-use super::{Supervisor, TICK};
+use super::{Supervisor, TICK, state::OrderFailure};
 use crate::{
+    backup::LiveBackup,
     config::Mode,
     process::Process,
     request::{Refusal, failed},
-    volume,
+    volume::{self, Keep},
+    watchdog,
 };
 
-const START_TIMEOUT: Duration = Duration::from_mins(1);
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-/// Kanidm reports a refresh as failed after 15 s, and goes on with it.
-const KANIDM_REFRESH_TIMEOUT: Duration = Duration::from_secs(14);
-const SLOW_REFRESH_TIMEOUT: Duration = Duration::from_mins(5);
+
+/// What has become of an order.
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
+pub(super) enum Execution {
+    Done(Outcome),
+    /// It is done once this backup has been made, which happens beside the supervisor's loop.
+    Background(LiveBackup),
+}
 
 impl Supervisor {
-    pub(super) async fn execute(&mut self, order: Order) -> Result<Outcome, Refusal> {
+    pub(super) async fn execute(&mut self, order: Order) -> Result<Execution, Refusal> {
         info!(?order, "received an order");
         self.read_mounted_files();
-        let is_disruptive =
-            matches!(order, Order::Refresh { .. } | Order::RenewCertificate { .. } | Order::Restore { .. });
+        let is_disruptive = matches!(
+            order,
+            Order::Refresh { .. } | Order::Seed { .. } | Order::RenewCertificate { .. } | Order::Restore { .. }
+        );
+        let is_refresh = matches!(order, Order::Refresh { .. });
         let outcome = self.dispatch(order).await;
+        self.activity = None;
         match &outcome {
             Err(Refusal::Failed(reason)) if is_disruptive => {
                 self.last_failure.reason.clone_from(reason);
                 self.last_failure.retry.fail(FIRST_RETRY);
+                self.last_failure.was_refresh = is_refresh;
             }
-            Ok(_) if is_disruptive => self.last_failure.retry.reset(),
+            Ok(_) if is_disruptive => self.last_failure = OrderFailure::default(),
             _ => {}
         }
         outcome
     }
 
-    async fn dispatch(&mut self, order: Order) -> Result<Outcome, Refusal> {
+    async fn dispatch(&mut self, order: Order) -> Result<Execution, Refusal> {
         let mut outcome = Outcome::default();
         match order {
             Order::RecoverAccount { account, domain_uuid } => {
@@ -62,10 +65,12 @@ impl Supervisor {
             }
             Order::CheckReferences { domain_uuid } => {
                 self.backups.references_asked = Some(Timestamp::now());
-                self.export(&domain_uuid).await?;
+                return Ok(Execution::Background(self.prepare_backup(domain_uuid, None).await?));
             }
             Order::BackUp { file, .. } if !is_file_name(&file) => return Err(failed("that is not a file name")),
-            Order::BackUp { domain_uuid, file } => self.back_up(&domain_uuid, &file).await?,
+            Order::BackUp { domain_uuid, file } => {
+                return Ok(Execution::Background(self.prepare_backup(domain_uuid, Some(file)).await?));
+            }
             Order::Restore { epoch, checksum } => self.restore(epoch, &checksum).await?,
             Order::Restart { config } => self.stop_unless_running(&config).await?,
             Order::RenewCertificate { config, certificate } => {
@@ -84,18 +89,16 @@ impl Supervisor {
                     None if self.start_retry.is_failing() => {}
                     None => return Err(Refusal::Stale("the server is not failing".to_owned())),
                 }
-                self.set_aside().await?;
+                self.set_aside(Keep::Always).await?;
                 self.record_ticket(ticket);
             }
             Order::Refresh { database, supplier, domain_uuid, ticket } => {
-                self.server_in_domain(&database.domain_uuid).await?;
-                if self.database.as_ref() != Ok(&database) {
-                    return Err(Refusal::Stale("the node holds data by now".to_owned()));
-                }
+                self.check_holds(&database).await?;
                 self.refresh(&database, supplier, domain_uuid.as_deref(), ticket).await?;
             }
+            Order::Seed { database, seed, ticket } => self.seed(&database, &seed, ticket).await?,
         }
-        Ok(outcome)
+        Ok(Execution::Done(outcome))
     }
 
     fn server(&self) -> Result<&Process, Refusal> {
@@ -112,6 +115,23 @@ impl Supervisor {
             }
             _ => self.server(),
         }
+    }
+
+    pub(super) async fn check_holds(&mut self, expected: &Database) -> Result<(), Refusal> {
+        self.server_in_domain(&expected.domain_uuid).await?;
+        if self.database.as_ref() == Ok(expected) {
+            Ok(())
+        } else {
+            Err(Refusal::Stale("the node holds data by now".to_owned()))
+        }
+    }
+
+    /// Says how far a long order is, for the Kanidm's status.
+    pub(super) fn report_activity(&mut self, activity: impl Into<String>) {
+        let activity = activity.into();
+        info!("{activity}");
+        self.activity = Some(activity);
+        self.publish();
     }
 
     fn record_ticket(&mut self, ticket: Option<String>) {
@@ -135,18 +155,21 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Starts the server if it is stopped, and waits until it answers.
-    async fn start_and_wait(&mut self, mode: Mode) -> Result<&Process, Refusal> {
+    /// Starts the server if it is stopped, and waits until it answers, ends or stalls.
+    pub(super) async fn start_and_wait(&mut self, mode: Mode) -> Result<&Process, Refusal> {
         if self.process.is_none() {
             self.start_server(mode).await;
         }
-        let start = Instant::now();
-        while self.database.is_err()
-            && start.elapsed() < START_TIMEOUT
-            && self.process.as_mut().is_some_and(Process::is_alive)
-        {
-            sleep(TICK).await;
-            self.examine().await;
+        let stalled = watchdog::stalled(self.process.as_ref().and_then(Process::id));
+        let answered = async {
+            while self.database.is_err() && self.process.as_mut().is_some_and(Process::is_alive) {
+                sleep(TICK).await;
+                self.examine().await;
+            }
+        };
+        tokio::select! {
+            () = answered => {}
+            () = stalled => {}
         }
         self.server().map_err(|_| failed("the server did not start; the pod's log has the reason"))
     }
@@ -164,82 +187,13 @@ impl Supervisor {
         is_renewed.then_some(()).ok_or_else(|| failed("Kanidm kept its old certificate; its log has the reason"))
     }
 
-    pub(super) async fn set_aside(&mut self) -> Result<(), Refusal> {
+    pub(super) async fn set_aside(&mut self, keep: Keep) -> Result<(), Refusal> {
         self.stop_server("moving the database aside").await.map_err(failed)?;
         let paths = &self.settings.paths;
-        block_in_place(|| volume::undo_refresh(paths).and_then(|()| volume::set_aside(paths, Timestamp::now())))
+        block_in_place(|| volume::undo_refresh(paths).and_then(|()| volume::set_aside(paths, keep, Timestamp::now())))
             .map_err(failed)?;
         self.volume_state.reset(true, None, None);
         self.start_retry.reset();
         Ok(())
-    }
-
-    /// Replaces the database with the supplier's. A copy is made first, and unless the result is accepted here, the
-    /// next start puts that copy back.
-    async fn refresh(
-        &mut self,
-        old: &Database,
-        supplier: Link,
-        domain_uuid: Option<&str>,
-        ticket: Option<String>,
-    ) -> Result<(), Refusal> {
-        // The supplier is dialled first, because Kanidm would hang on a name that does not resolve, and gives no reason
-        // for any failure.
-        let dialled = timeout(DIAL_TIMEOUT, TcpStream::connect(&supplier.address)).await;
-        let dialled = dialled.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        drop(dialled.map_err(|error| failed(format!("cannot reach {}: {error}", supplier.address)))?);
-
-        self.stop_server("it is being refreshed").await.map_err(failed)?;
-        if let Err(error) = block_in_place(|| volume::begin_refresh(&self.settings.paths)) {
-            if !old.holds_data {
-                return Err(failed(format!("cannot write to the data volume: {error}")));
-            }
-            warn!(%error, "cannot copy the database, so it is moved aside instead");
-            return self.set_aside().await;
-        }
-        let pulled = self.pull(old, supplier, domain_uuid).await;
-        self.stop_server("the server is restarting").await.map_err(failed)?;
-        let new = pulled?;
-
-        let keep = match old {
-            Database { holds_data: false, .. } => volume::Keep::Never,
-            _ if old.domain_uuid == new.domain_uuid => volume::Keep::Recent,
-            _ => volume::Keep::Always,
-        };
-        block_in_place(|| volume::finish_refresh(&self.settings.paths, keep, Timestamp::now())).map_err(failed)?;
-        self.accept_new_database(ticket);
-        Ok(())
-    }
-
-    async fn pull(&mut self, old: &Database, supplier: Link, domain_uuid: Option<&str>) -> Result<Database, Refusal> {
-        let address = supplier.address.clone();
-        let server = self.start_and_wait(Mode::Refreshing(supplier)).await?;
-        let socket = server.socket.clone();
-        let name = server.domain_name.clone();
-        let start = Instant::now();
-        let mut has_arrived = socket.refresh().await.is_ok();
-        // After Kanidm has timed out, a change of domain UUID is the only sign that the refresh has finished.
-        let may_be_late = start.elapsed() >= KANIDM_REFRESH_TIMEOUT && domain_uuid != Some(&old.domain_uuid);
-        while !has_arrived && may_be_late && start.elapsed() < SLOW_REFRESH_TIMEOUT {
-            sleep(TICK * 4).await;
-            has_arrived = socket.domain().await.map_err(failed)?.uuid != old.domain_uuid;
-        }
-        if !has_arrived {
-            return Err(failed(format!(
-                "{address} did not supply its database. It must list this node's certificate, and run the same minor version"
-            )));
-        }
-        self.examine().await;
-        let new = self.database.clone().map_err(failed)?;
-        match domain_uuid {
-            _ if !new.holds_data => Err(failed(format!("{address} holds no data"))),
-            _ if new.domain_name != name => {
-                Err(failed(format!("{address} holds the domain {}, not {name}", new.domain_name)))
-            }
-            Some(uuid) if uuid != new.domain_uuid => {
-                Err(failed(format!("{address} holds domain {}, not {uuid}", new.domain_uuid)))
-            }
-            _ => Ok(new),
-        }
     }
 }

@@ -63,6 +63,10 @@ impl Supervisor {
             stale_certificate: process.is_some_and(|process| process.stale_certificate),
             references: self.backups.references.clone(),
             references_asked: self.backups.references_asked,
+            activity: self.activity.clone(),
+            is_retrying: self.last_failure.retry.is_failing(),
+            has_failed_refresh: self.last_failure.was_refresh,
+            disk: self.disk.usage,
         }
     }
 }

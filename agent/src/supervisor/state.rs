@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use kaniward_api::schedule::Schedule;
-use kaniward_client::agent::{Handover, ReferenceCheck};
+use kaniward_client::{
+    agent::{Handover, ReferenceCheck},
+    disk::DiskUsage,
+};
 use tokio::time::Instant;
 
 use crate::{backoff::Backoff, replication::SyncState};
@@ -16,6 +19,7 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_mins(2);
 #[derive(Default)]
 pub struct OrderFailure {
     pub reason: String,
+    pub was_refresh: bool,
     pub retry: Backoff,
 }
 
@@ -98,4 +102,11 @@ impl PeerState {
             _ => Handover::Pending,
         })
     }
+}
+
+/// The last measurement of the data volume.
+#[derive(Default)]
+pub struct DiskState {
+    pub usage: Option<DiskUsage>,
+    pub measured_at: Option<Instant>,
 }

@@ -93,6 +93,9 @@ pub struct KanidmSpec {
     pub storage: Option<Storage>,
     /// What happens to claims that are no longer used. The default is to keep them.
     pub persistent_volume_claim_retention_policy: Option<RetentionPolicy>,
+    /// Replaces a server's volume once it has been unavailable for this long, if another server is Ready with the data.
+    /// The default is to wait for the annotation kaniop.rs/replace-volume.
+    pub replace_lost_volume_after_seconds: Option<i32>,
     /// More volumes for the pod.
     pub volumes: Option<Vec<Volume>>,
     /// More mounts for the container kanidm.

@@ -1,5 +1,7 @@
 //! Storage, and what depends on its kind.
 
+use std::ops::RangeInclusive;
+
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use kube::api::ObjectMeta;
 
@@ -9,6 +11,8 @@ use super::{
 };
 use crate::{KanidmSpec, Rule, backup::LATEST, kanidm::Storage, quantity};
 
+/// Attaching a healthy volume to another node can fail for most of a minute.
+const REPLACEMENT_DELAYS: RangeInclusive<i64> = 60..=i32::MAX as i64;
 const USE_CLAIMS: &str = "Use storage.volumeClaimTemplate";
 
 pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
@@ -18,6 +22,7 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     if spec.persistent_storage().is_none() {
         check_ephemeral(check, spec);
     }
+    check.range("spec.replaceLostVolumeAfterSeconds", spec.replace_lost_volume_after_seconds, REPLACEMENT_DELAYS);
     if let Some(policy) = &spec.persistent_volume_claim_retention_policy {
         for (name, value) in [("whenDeleted", &policy.when_deleted), ("whenScaled", &policy.when_scaled)] {
             let field = format!("spec.persistentVolumeClaimRetentionPolicy.{name}");

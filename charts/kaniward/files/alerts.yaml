@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: Server {{ $labels.namespace }}/{{ $labels.pod }} is out of step with its peers
           runbook_url: RUNBOOK#kanidmreplicalagging
+      - alert: KanidmDiskNearlyFull
+        expr: max by (namespace, kanidm, pod) (kaniop_replica_disk_low) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The volume of {{ $labels.namespace }}/{{ $labels.pod }} is nearly full
+          runbook_url: RUNBOOK#kanidmdisknearlyfull
       - alert: KanidmCertificateExpiring
         expr: max by (namespace, kanidm) (kaniop_tls_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         for: 15m

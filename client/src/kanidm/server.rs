@@ -29,7 +29,7 @@ pub struct Server {
 impl Server {
     /// The server at `address`, which must present one of `certificates`.
     pub fn new(address: SocketAddr, certificates: &[Certificate]) -> Result<Self, Error> {
-        Ok(Self { endpoint: Endpoint::new("kanidm", address, tls::pinned_client(certificates)?, TIMEOUT)? })
+        Ok(Self { endpoint: Endpoint::new("kanidm", address, tls::pinned_client(certificates)?, Some(TIMEOUT))? })
     }
 
     /// Reads something.

@@ -80,7 +80,7 @@ fn a_clone_is_made_only_from_its_own_snapshot_once_that_is_ready() {
 fn the_export_is_one_job_whose_end_is_the_backups() {
     let cases = [
         ("a-0", JobState::Absent, "[job from Server(a-0:"),
-        ("a-0", JobState::Running("why".into()), "Exporting: why"),
+        ("a-0", JobState::Pending("why".into()), "Exporting: why"),
         ("a-0", JobState::Failed("why".into()), "Failed: why"),
         ("a-0", JobState::Succeeded("{}".into()), "Completed: f.json.gz is on claim files"),
         ("a-0", JobState::NotOurs, "Error: Job op-op-uid exists, and was not made for this"),

@@ -32,6 +32,16 @@ impl Agent {
         kube.as_leader(self.0.order(order)).await.map(drop)
     }
 
+    /// A new backup of the domain `domain_uuid`.
+    pub async fn export(&self, domain_uuid: &str) -> Result<Vec<u8>, Error> {
+        Ok(self.0.export(domain_uuid).await?)
+    }
+
+    /// Uploads the file for an [`Order::Seed`].
+    pub async fn stage_seed(&self, kube: &Kube, file: Vec<u8>) -> Result<(), Error> {
+        kube.as_leader(self.0.stage_seed(file)).await
+    }
+
     /// Gives an account in the domain `domain_uuid` a new password.
     pub async fn recover_account(
         &self,

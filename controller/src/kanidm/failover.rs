@@ -1,6 +1,6 @@
 //! Moving clients off an active server that has failed.
 //!
-//! A pass does that too, but may be minutes into an order. So each Kanidm with standbys has a task for this alone.
+//! A pass does that too, but may be waiting for a slow call. So each Kanidm with standbys has a task for this alone.
 
 use std::{
     collections::HashMap,

@@ -33,14 +33,15 @@ use crate::{
 };
 
 /// Adds the finalizer and the instance id, if the object lacks them.
-pub async fn ensure(context: &Context, object: DynamicObject) -> Result<DynamicObject, Error> {
+pub async fn ensure(context: &Context, object: &mut DynamicObject) -> Result<(), Error> {
     let id = annotations::get(&object.metadata, INSTANCE_ID);
     if finalizers::has(&object.metadata, FINALIZER) && id.is_some() {
-        return Ok(object);
+        return Ok(());
     }
     let mut changes = finalizers::adding(&object.metadata, FINALIZER);
     changes["metadata"]["annotations"] = json!({INSTANCE_ID: id.or(object.metadata.uid.as_deref())});
-    patch(context, &object, &changes).await
+    *object = patch(context, object, &changes).await?;
+    Ok(())
 }
 
 /// Lets a deleted Kanidm go. If its spec does not decode, everything is kept.

@@ -29,7 +29,9 @@ pub enum JobState {
     /// The Job of that name has another owner.
     NotOurs,
     /// With what it is waiting for.
-    Running(String),
+    Pending(String),
+    /// Its agent is at work, and gives up by itself if Kanidm stalls.
+    Running,
     /// With its termination message.
     Succeeded(String),
     Failed(String),
@@ -104,10 +106,8 @@ fn state_of(job: &Job, pods: &[Pod]) -> JobState {
     } else {
         let newest = pods.iter().max_by_key(|pod| pod.creation_timestamp());
         let absent = || Some("it has no pod yet; its Events say why".to_owned());
-        JobState::Running(format!(
-            "Job {name}: {}",
-            newest.map_or_else(absent, pods::why_not_running).as_deref().unwrap_or("it is running")
-        ))
+        let cause = newest.map_or_else(absent, pods::why_not_running);
+        cause.map_or(JobState::Running, |cause| JobState::Pending(format!("Job {name}: {cause}")))
     }
 }
 
@@ -124,10 +124,10 @@ mod tests {
         };
         let failed = json!([{"type": "Failed", "status": "True"}]);
         let cases = [
-            (vec![], json!([]), Running("Job j: it has no pod yet; its Events say why".into())),
+            (vec![], json!([]), Pending("Job j: it has no pod yet; its Events say why".into())),
             (vec![pod(137, ""), pod(0, "result")], json!([]), Succeeded("result".into())),
             (vec![pod(1, "bad file")], json!([]), Failed("bad file".into())),
-            (vec![pod(137, "")], json!([]), Running("Job j: the pod is starting".into())),
+            (vec![pod(137, "")], json!([]), Pending("Job j: the pod is starting".into())),
             (vec![pod(137, "")], failed.clone(), Failed("Job j ended without a result: OOMKilled".into())),
             (vec![], failed, Failed("Job j ended without a result: its pod is gone".into())),
         ];

@@ -6,21 +6,21 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kaniward_api::{Finding, Kanidm, KanidmStatus, annotations, decode, identity::KanidmKey, rules::check_scale};
 use kaniward_metrics::Readings;
-use kube::{api::DynamicObject, runtime::events::EventType};
+use kube::{ResourceExt, api::DynamicObject, runtime::events::EventType};
 use tokio::time::Instant;
 
 use super::{
-    apply::{self, children::LastApplied},
+    apply::{self, children::LastApplied, orders::Orders},
     context::{Context, Pass},
     failover::Failovers,
     finalizer,
     observe::{self, Observed, cluster_state, pods},
-    plan::{self, spec},
+    plan::{self, Step, spec},
     provision::{self, mail},
     render,
     secrets::AgentCertificates,
     state::ClusterState,
-    status::{self, Outcome, metrics},
+    status::{self, Outcome, STEP_FAILED, metrics},
     takeover::Takeover,
 };
 use crate::runtime::{Error, conditions::Blocker, failure::Failure, images::DOWNLOADING};
@@ -43,12 +43,13 @@ pub enum Progress {
 #[derive(Default)]
 pub struct Cache {
     last_applied: LastApplied,
+    orders: Orders,
     provision: provision::Cache,
     /// When status last said that another operator is running.
     stood_down: Option<Instant>,
     /// Its metrics, which are withdrawn when this is dropped.
     status_metrics: Readings,
-    lag_metrics: Readings,
+    report_metrics: Readings,
 }
 
 /// One pass, before its Kanidm has been read.
@@ -82,8 +83,10 @@ impl Reconciler<'_> {
             context.disconnect(key, "it is being deleted");
             return Box::pin(finalizer::release(context, &object)).await.map(|()| Progress::Gone);
         }
-        if !annotations::is_true(&object.metadata, annotations::PAUSED) {
-            object = finalizer::ensure(context, object).await?;
+        let is_paused = annotations::is_true(&object.metadata, annotations::PAUSED);
+        let finalized = if is_paused { Ok(()) } else { finalizer::ensure(context, &mut object).await };
+        if finalized.as_ref().is_err_and(Error::is_conflict) {
+            return Ok(Progress::Moving);
         }
 
         let now = Timestamp::now();
@@ -93,7 +96,7 @@ impl Reconciler<'_> {
             Ok(kanidm) => {
                 // The typed spec has `spec.replicas` folded in, so the warning about it needs the written one.
                 let scale_warning = decode(&object.data, "spec").ok().and_then(|written| check_scale(&written));
-                match Box::pin(self.converge(&kanidm, &stored, scale_warning, now)).await {
+                match Box::pin(self.converge(&kanidm, &stored, scale_warning, finalized, now)).await {
                     Err(error @ (Error::Rejected(_) | Error::Precondition(_))) if !error.is_conflict() => {
                         (failed("ReconcileFailed", error.to_string()), Progress::Waiting)
                     }
@@ -108,8 +111,8 @@ impl Reconciler<'_> {
         if status == stored {
             return Ok(progress);
         }
-        status::write(context, &object, &stored, &status).await?;
         self.cache.status_metrics.publish(metrics::of_status(key, &status, has_backups));
+        status::write(context, &object, &stored, &status).await?;
         Ok(if progress == Progress::Waiting { Progress::Moving } else { progress })
     }
 
@@ -118,10 +121,14 @@ impl Reconciler<'_> {
         kanidm: &Kanidm,
         stored: &KanidmStatus,
         scale_warning: Option<Finding>,
+        finalized: Result<(), Error>,
         now: Timestamp,
     ) -> Result<(KanidmStatus, Progress), Error> {
         let context = self.context;
+        let ended_orders = self.cache.orders.collect().await;
+        announce(context.pass(kanidm), &ended_orders).await;
         let mut observed = Box::pin(Observed::read(context.pass(kanidm), now)).await?;
+        self.cache.orders.describe(&mut observed);
         let sets = observed.children.stateful_sets()?;
 
         // A spec that names no image keeps the one that runs, whatever the default of this release is.
@@ -133,7 +140,8 @@ impl Reconciler<'_> {
             .then(Blocker::paused)
             .or_else(|| self.takeover.unfinished(kanidm))
             .or_else(|| spec::invalid(&findings))
-            .or_else(|| observed.name_taken().cloned());
+            .or_else(|| observed.name_taken().cloned())
+            .or_else(|| without_instance_id(kanidm, &finalized));
         if freeze.is_none() {
             let logins = &mut self.cache.provision.logins;
             match self.takeover.begin(context.pass(kanidm), &mut observed, logins, now).await {
@@ -146,6 +154,8 @@ impl Reconciler<'_> {
         let kanidm = &spec::during_takeover(kanidm, observed.pin.pin.history.takeover.as_ref());
         let pass = context.pass(kanidm);
         let mut outcome = Outcome::new(freeze, findings, stored);
+        outcome.note("Adding the finalizer", finalized);
+        note_steps(&mut outcome, ended_orders);
 
         // The children come before the plan, since that compares pods with their StatefulSets.
         match &outcome.freeze {
@@ -155,10 +165,11 @@ impl Reconciler<'_> {
         let state = cluster_state(pass.kanidm, &observed, now)?;
         outcome.plan = plan::decide(&state);
         self.failovers.update(pass, &state);
-        self.cache.lag_metrics.publish(metrics::of_lag(&pass.key(), &state));
+        self.cache.report_metrics.publish(metrics::of_reports(&pass.key(), &state));
         if outcome.freeze.is_none() {
-            Box::pin(self.apply_plan(pass, &mut observed, &state, &sets, &mut outcome)).await?;
+            Box::pin(self.apply_plan(pass, &mut observed, &state, &sets, &mut outcome)).await;
         }
+        outcome.is_waiting |= !self.cache.orders.is_empty();
 
         outcome.directory = context.identities.resync_fault(&pass.key());
         outcome.takeover = self.takeover.progress(kanidm, &state);
@@ -181,13 +192,16 @@ impl Reconciler<'_> {
         outcome: &mut Outcome,
         now: Timestamp,
     ) -> Result<(), Error> {
-        observed.pin.adopt(pass).await?;
-        apply::claims::adopt(pass, &mut observed.claims).await?;
-        AgentCertificates::ensure(pass, &mut observed.agent_secret, now).await?;
+        outcome.note("Adopting the pin", observed.pin.adopt(pass).await);
+        outcome.note("Labelling the claims", apply::claims::adopt(pass, &mut observed.claims).await);
+        let certificates = AgentCertificates::ensure(pass, &mut observed.agent_secret, now).await;
+        outcome.note("Storing the agents' certificates", certificates);
 
         let state = cluster_state(pass.kanidm, observed, now)?;
         outcome.upgrade = apply::upgrade::check(pass, observed, &state).await?;
-        outcome.seed = apply::snapshots::seed(pass, observed, &state).await?;
+        outcome.seed = apply::snapshots::seed(pass, observed, &state).await.unwrap_or_else(|error| {
+            Some(Blocker::new(STEP_FAILED, format!("Making the first claim from its snapshot: {error}")))
+        });
         // While a snapshot is awaited, a pod would get an empty claim from its StatefulSet.
         let may_start = outcome.seed.is_none();
         let deployed = spec::with_running_image(pass.kanidm, &state.pin, outcome.upgrade.blocker.is_some());
@@ -215,35 +229,37 @@ impl Reconciler<'_> {
         state: &ClusterState,
         sets: &[StatefulSet],
         outcome: &mut Outcome,
-    ) -> Result<(), Error> {
-        // This comes first, since an order may take a while.
-        outcome.is_waiting = apply::mounts::sync(pass, observed, state).await?;
-        let steps = &outcome.plan.steps;
-        for (step, result) in apply::steps::take(pass, observed, steps).await {
-            match result {
-                Ok(()) => outcome.has_acted = true,
-                Err(error) if apply::steps::was_overtaken(step, &error) => outcome.is_waiting = true,
-                Err(error) => outcome.failures.push(format!("{}: {error}", step.note)),
-            }
-        }
+    ) {
+        let steps = outcome.plan.steps.clone();
+        let results = apply::steps::take(pass, observed, state, &mut self.cache.orders, &steps).await;
+        announce(pass, &results).await;
+        // A step that was refused or left out has stopped no server, so it is no reason to avoid the writer.
+        let has_worked = |step: &Step| results.iter().any(|(other, result)| other == step && result.is_ok());
+        let taken: Vec<_> = steps.into_iter().filter(|step| has_worked(step) || self.cache.orders.has(step)).collect();
+        note_steps(outcome, results);
 
         let provisioned = &mut outcome.provisioned;
-        Box::pin(provision::run(pass, observed, state, steps, &mut self.cache.provision, provisioned)).await?;
+        Box::pin(provision::run(pass, observed, state, &taken, &mut self.cache.provision, provisioned)).await;
         outcome.failures.append(&mut provisioned.failures);
         outcome.is_waiting |= provisioned.appearance.as_ref().is_some_and(|blocker| blocker.reason == DOWNLOADING);
-        match self.takeover.proceed(pass, observed, state).await {
-            Ok(has_ended) => outcome.has_acted |= has_ended,
-            Err(error) => outcome.failures.push(format!("Taking over: {error}")),
+
+        let mounts = apply::mounts::sync(pass, observed, state).await;
+        outcome.is_waiting |= mounts.is_any_behind;
+        for (pod, error) in mounts.failures {
+            outcome.minor_failures.push(format!("Annotating {pod}, so that its files are updated at once: {error}"));
         }
+        let has_ended = outcome.note("Taking over", self.takeover.proceed(pass, observed, state).await);
+        outcome.has_acted |= has_ended == Some(true);
         let scheduled = apply::snapshots::run_schedule(pass, observed, state).await;
         outcome.snapshots = scheduled.unwrap_or_else(|error| Some(apply::snapshots::failed(&error)));
 
         let claims: Vec<_> = state.wanted().filter_map(|node| observed.claim(&node.name)).collect();
         for claim in &claims {
-            apply::claims::note_group(pass, claim, sets).await?;
+            if let Err(error) = apply::claims::note_group(pass, claim, sets).await {
+                outcome.minor_failures.push(format!("Noting the group on claim {}: {error}", claim.name_any()));
+            }
         }
-        outcome.storage = plan::claims::terminating(state).or(apply::claims::grow(pass, &claims).await?);
-        Ok(())
+        outcome.storage = plan::claims::terminating(state).or(apply::claims::grow(pass, &claims).await);
     }
 
     /// Says in status that nothing is done, because another operator is running.
@@ -259,5 +275,29 @@ impl Reconciler<'_> {
             status::write(self.context, object, stored, &status).await?;
         }
         Ok(())
+    }
+}
+
+/// An admin Secret that is made without the id could never be recognised as this Kanidm's.
+fn without_instance_id(kanidm: &Kanidm, finalized: &Result<(), Error>) -> Option<Blocker> {
+    let error =
+        finalized.as_ref().err().filter(|_| annotations::get(&kanidm.metadata, annotations::INSTANCE_ID).is_none())?;
+    Some(Blocker::new(STEP_FAILED, format!("Adding the annotation {}: {error}", annotations::INSTANCE_ID)))
+}
+
+/// Records an Event for each step that has worked.
+async fn announce(pass: Pass<'_>, results: &[(Step, Result<(), Error>)]) {
+    for (step, _) in results.iter().filter(|(_, result)| result.is_ok()) {
+        pass.announce(step.reason, &step.note).await;
+    }
+}
+
+fn note_steps(outcome: &mut Outcome, results: Vec<(Step, Result<(), Error>)>) {
+    for (step, result) in results {
+        match result {
+            Ok(()) => outcome.has_acted = true,
+            Err(error) if apply::steps::was_overtaken(&step, &error) => outcome.is_waiting = true,
+            Err(error) => outcome.failures.push(format!("{}: {error}", step.note)),
+        }
     }
 }

@@ -82,9 +82,10 @@ async fn begin(pass: Pass<'_>, observed: &mut Observed, logins: &mut Logins, now
     try_images(pass, &spec::during_takeover(pass.kanidm, pin.history.takeover.as_ref())).await?;
     if let Some((server, _)) = source {
         let state = cluster_state(pass.kanidm, observed, now)?;
-        let made = tokens::ensure(pass, &mut observed.tokens, &state, server, logins).await;
-        made.map_err(|error| blocked(format!("cannot make an API token: {error}")))?
-            .map_err(|blocker| blocked(blocker.message))?;
+        let cannot = |error: Error| blocked(format!("cannot make an API token: {error}"));
+        let made = tokens::ensure(pass, &mut observed.tokens, server, logins).await.map_err(cannot)?;
+        let operator = made.map_err(|blocker| blocked(blocker.message))?;
+        tokens::ensure_heartbeats(pass, &mut observed.tokens, &operator, &state).await.map_err(cannot)?;
     }
     observed.admin.detach(pass).await?;
     observed.pin.write(pass, pin).await?;
@@ -102,7 +103,8 @@ async fn try_images(pass: Pass<'_>, kanidm: &Kanidm) -> Result<(), Failure> {
     let cause = match jobs::read(kube, &name, &kanidm.metadata).await? {
         JobState::Succeeded(_) => return Ok(()),
         JobState::NotOurs => return Err(jobs::not_ours(&name).into()),
-        JobState::Running(cause) | JobState::Failed(cause) => cause,
+        JobState::Running => format!("Job {name}: it is running"),
+        JobState::Pending(cause) | JobState::Failed(cause) => cause,
         JobState::Absent => {
             jobs::start(kube, pass.namespace(), &name, kanidm.controller_owner_ref(&()), spec).await?;
             jobs::starting(&name)

@@ -36,6 +36,9 @@ pub async fn actions(pass: Pass<'_>, operation: &Operation, actions: Vec<Action>
     Ok(())
 }
 
+/// Far beyond any work, and only there so that the Job of an operation that has failed does not wait for ever.
+const JOB_LIFETIME_SECONDS: i64 = 24 * 60 * 60;
+
 fn render_job(pass: Pass<'_>, operation: &Operation, task: &Task, claims: &JobClaims) -> Value {
     let claim =
         |name: &str, read_only: bool| json!({"persistentVolumeClaim": {"claimName": name, "readOnly": read_only}});
@@ -54,6 +57,6 @@ fn render_job(pass: Pass<'_>, operation: &Operation, task: &Task, claims: &JobCl
         ));
     }
     let mut spec = job_spec(pass.kanidm, &pass.context.settings, &["agent", "task", &json!(task).to_string()], mounts);
-    spec["activeDeadlineSeconds"] = json!(operation.timeout_seconds() * 2);
+    spec["activeDeadlineSeconds"] = json!(operation.timeout_seconds().map_or(JOB_LIFETIME_SECONDS, |limit| limit * 2));
     spec
 }

@@ -9,7 +9,7 @@ pub mod copies;
 pub mod observe;
 pub mod plan;
 mod state;
-mod status;
+pub mod status;
 #[cfg(test)]
 pub mod testing;
 

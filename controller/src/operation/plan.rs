@@ -10,7 +10,10 @@ use kaniward_api::{
 };
 use kube::{Resource, api::ObjectMeta};
 
-use super::state::{Operation, Resources, Verdict};
+use super::{
+    state::{Operation, Resources, Verdict},
+    status::note_progress,
+};
 use crate::{
     kanidm::{
         jobs::{self, JobState},
@@ -145,7 +148,11 @@ impl<'a> Planner<'a> {
                 self.plan.actions.push(Action::StartJob { task: Box::new(task), claims });
                 Some(Verdict::At(status.phase, jobs::starting(&name)))
             }
-            JobState::Running(cause) => Some(Verdict::At(status.phase, cause.clone())),
+            JobState::Pending(cause) => Some(Verdict::At(status.phase, cause.clone())),
+            JobState::Running => {
+                note_progress(status, self.operation.now);
+                Some(Verdict::At(status.phase, format!("Job {name}: it is running")))
+            }
             JobState::Failed(cause) => Some(Verdict::Failed(cause.clone())),
             JobState::Succeeded(result) => {
                 let TaskResult { contents, file, warnings } = serde_json::from_str(result)?;

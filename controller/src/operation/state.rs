@@ -14,8 +14,6 @@ use serde::de::DeserializeOwned;
 
 use crate::kanidm::{jobs::JobState, plan::snapshots::Snapshot};
 
-const DEFAULT_TIMEOUT_SECONDS: i64 = 900;
-
 /// One KanidmBackup or KanidmRestore, during a pass.
 pub struct Operation {
     pub resource: ApiResource,
@@ -63,9 +61,9 @@ impl Operation {
         format!("{}-{:.6}", self.name(), self.uid())
     }
 
-    /// How long each phase may take.
-    pub fn timeout_seconds(&self) -> i64 {
-        self.object.data["spec"]["timeoutSeconds"].as_i64().unwrap_or(DEFAULT_TIMEOUT_SECONDS)
+    /// How long each phase may take, if the spec says.
+    pub fn timeout_seconds(&self) -> Option<i64> {
+        self.object.data["spec"]["timeoutSeconds"].as_i64()
     }
 
     /// The spec, unless the webhook's `rules` would have denied it.

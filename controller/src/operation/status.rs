@@ -1,5 +1,6 @@
 //! Turning a verdict into the status of an operation. No I/O.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kaniward_api::backup::{OperationStatus, Phase};
 
@@ -8,6 +9,17 @@ use crate::runtime::conditions::Conditions;
 
 /// The stored status has no other trace of a pause, so this message is also how a later pass sees that one has ended.
 const TARGET_PAUSED: &str = "Waiting for the annotation kaniop.rs/paused to be removed from the Kanidm";
+/// How often `progressTime` is written while the work goes on.
+const PROGRESS_PERIOD: SignedDuration = SignedDuration::from_mins(1);
+/// How long a phase may go without progress, unless the spec sets a limit.
+const DEFAULT_TIMEOUT_SECONDS: i64 = 900;
+
+/// Notes that a Job or a server is at work, which takes as long as the database needs.
+pub fn note_progress(status: &mut OperationStatus, now: Timestamp) {
+    if status.progress_time.as_ref().is_none_or(|last| now.duration_since(last.0) >= PROGRESS_PERIOD) {
+        status.progress_time = Some(Time(now));
+    }
+}
 
 /// The status to store after a pass.
 pub fn next(operation: &Operation, verdict: Verdict) -> OperationStatus {
@@ -22,8 +34,11 @@ pub fn next(operation: &Operation, verdict: Verdict) -> OperationStatus {
         Verdict::At(phase, message) => (phase.max(current.phase), message),
         Verdict::Paused => (current.phase, TARGET_PAUSED.to_owned()),
     };
-    let limit = operation.timeout_seconds();
-    if !is_paused && phase == current.phase && now.duration_since(since).as_secs() > limit {
+    let (limit, counted_from) = match operation.timeout_seconds() {
+        Some(limit) => (limit, since),
+        None => (DEFAULT_TIMEOUT_SECONDS, current.progress_time.as_ref().map_or(since, |last| last.0.max(since))),
+    };
+    if !is_paused && phase == current.phase && now.duration_since(counted_from).as_secs() > limit {
         message = format!("{phase:?} took over {limit} s. {message}");
         phase = Phase::Failed;
     }
@@ -69,6 +84,23 @@ mod tests {
             let status = next(&operation, verdict);
             let since = status.phase_since.unwrap().0.as_second();
             assert_eq!(format!("{:?} since {since}: {}", status.phase, status.message), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_limit_in_the_spec_ends_a_phase_that_makes_progress() {
+        let cases = [(None, 1900, Phase::Exporting), (None, 1901, Phase::Failed), (Some(999), 1000, Phase::Failed)];
+        for (limit, now, expected) in cases {
+            let status = json!({"phase": "Exporting", "phaseSince": second(0), "progressTime": second(1000)});
+            let operation = Operation {
+                now: second(now),
+                ..operation(json!({"spec": {"timeoutSeconds": limit}, "status": status}))
+            };
+            assert_eq!(
+                next(&operation, Verdict::At(Phase::Exporting, String::new())).phase,
+                expected,
+                "{limit:?} {now}"
+            );
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     operation::{
         Operation, Verdict,
         plan::{JobClaims, Lifetime, Planner, agent_address},
+        status::note_progress,
     },
     runtime::Error,
 };
@@ -73,6 +74,9 @@ pub fn decide(
             let commit = commit(planner.operation, &state.pin)?;
             let committed = commit.clone().map(|pin| ClusterState { pin, ..state.clone() });
             let verdict = progress(committed.as_ref().unwrap_or(state), &epoch(planner.operation), &related.conditions);
+            if state.nodes.iter().any(|node| node.reports(|report| report.activity.is_some() && !report.is_retrying)) {
+                note_progress(&mut planner.plan.status, planner.operation.now);
+            }
             planner.plan.status.replicas_cleared =
                 Some(matches!(verdict, Verdict::At(Phase::Resuming | Phase::Completed, _)));
             Ok((verdict, commit.map(|pin| Step::Commit(Box::new(pin)))))

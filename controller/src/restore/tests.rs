@@ -66,7 +66,7 @@ fn it_begins_when_its_file_exists_no_other_is_ahead_and_every_server_can_be_told
         Related { restores: vec![other], ..backup("Completed") }
     };
     let begins = "[finalizer] Validating";
-    let cases = [
+    let cases = vec![
         (Related::default(), "files", member("a-1"), "Failed: KanidmBackup \"good\" does not exist"),
         (backup("Exporting"), "files", member("a-1"), "Pending: Waiting for KanidmBackup good to complete"),
         (backup("Failed"), "files", member("a-1"), "Failed: KanidmBackup good has failed: why"),

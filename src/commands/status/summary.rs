@@ -193,6 +193,9 @@ fn remedy(reason: &str, KanidmKey { namespace, name }: &KanidmKey, status: &Kani
             format!("If this lasts: kubectl describe pod {pod} -n {namespace}, and kubectl logs {pod} -n {namespace}")
         }
         "BackupFailed" => format!("Check the space on its volume, and kubectl logs {pod} -n {namespace}"),
+        "DiskNearlyFull" | "NoRoomToUpgrade" => {
+            "Raise the storage request, or keep fewer backups with spec.backup.versions".to_owned()
+        }
         "FailedCreate" | "ChildRejected" => "Change the spec, or the quota or policy that refuses it".to_owned(),
         "ScaledToZero" => "To start it, raise a group's replicas, and remove spec.replicas if that is set".to_owned(),
         "Paused" => format!("To resume: kubectl annotate kanidm {name} -n {namespace} kaniop.rs/paused-"),

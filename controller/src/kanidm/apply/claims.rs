@@ -14,30 +14,36 @@ use serde_json::json;
 use crate::{
     kanidm::{
         context::Pass,
-        observe::claims::is_bound,
-        plan::claims::{GROWING, Shortfall, shortfall},
+        observe::{claims::is_bound, events},
+        plan::claims::{CANNOT_GROW, GROWING, growth, shortfall},
         render::GROUP_SPEC,
     },
     runtime::{Error, conditions::Blocker, kube::Mode},
 };
 
-/// Gives our labels to each claim that a user made in advance, since claims are listed by those.
+/// Gives our labels to each claim that a user made in advance, since claims are listed by those. One that cannot be
+/// labelled is added to `claims` all the same: its pod will mount it, so it may hold data.
 pub async fn adopt(pass: Pass<'_>, claims: &mut Vec<PersistentVolumeClaim>) -> Result<(), Error> {
     let api = pass.api::<PersistentVolumeClaim>();
     let spec = &pass.kanidm.spec;
     let names = pass.kanidm.names();
-    let is_unlabelled = |found: PersistentVolumeClaim| {
+    let is_unlabelled = |found: &PersistentVolumeClaim| {
         found.metadata.deletion_timestamp.is_none() && !found.labels().contains_key(CLUSTER_LABEL)
     };
+    let mut outcome = Ok(());
     for group in spec.replica_groups.iter().filter(|_| spec.persistent_storage().is_some()) {
         for name in (0..group.replicas).map(|ordinal| names::claim(&names.pod(&group.name, ordinal))) {
-            if claims.iter().all(|known| known.name_any() != name) && api.get(&name).await?.is_some_and(is_unlabelled) {
+            if claims.iter().all(|known| known.name_any() != name)
+                && let Some(found) = api.get(&name).await?.filter(is_unlabelled)
+            {
                 let patch = json!({"metadata": {"labels": names.group_labels(&group.name)}});
-                claims.push(api.patch(&name, &patch, Mode::Real).await?);
+                let labelled = api.patch(&name, &patch, Mode::Real).await;
+                claims.push(labelled.as_ref().unwrap_or(&found).clone());
+                outcome = outcome.and(labelled.map(drop));
             }
         }
     }
-    Ok(())
+    outcome
 }
 
 /// Notes on a claim how its pod is run, in case the volume must be asked after its group has left the spec.
@@ -52,24 +58,29 @@ pub async fn note_group(pass: Pass<'_>, claim: &PersistentVolumeClaim, sets: &[S
 }
 
 /// Raises each claim's request to the template's. Returns what keeps any from having that much.
-pub async fn grow(pass: Pass<'_>, claims: &[&PersistentVolumeClaim]) -> Result<Option<Blocker>, Error> {
-    let mut refused = vec![];
-    let mut growing = vec![];
+pub async fn grow(pass: Pass<'_>, claims: &[&PersistentVolumeClaim]) -> Option<Blocker> {
+    let mut blockers = vec![];
     for claim in claims {
-        let Some(Shortfall { capacity, wanted, is_requested }) = shortfall(&pass.kanidm.spec, claim) else {
+        let Some(shortfall) = shortfall(&pass.kanidm.spec, claim) else {
             continue;
         };
-        let name = claim.name_any();
-        let outcome = if is_requested { Ok(()) } else { request(pass, claim, wanted).await };
-        match outcome {
-            Ok(()) => growing.push(format!("Claim {name} is growing from {} to {}", capacity.0, wanted.0)),
-            Err(error @ (Error::Precondition(_) | Error::Rejected(_))) => {
-                refused.push(format!("Claim {name} stays at {}: {error}", capacity.0));
+        let outcome = if shortfall.is_requested { Ok(()) } else { request(pass, claim, shortfall.wanted).await };
+        blockers.push(match outcome {
+            Ok(()) => {
+                let events = events::about(pass, &claim.metadata).await;
+                let succeeded = ["VolumeResizeSuccessful", "FileSystemResizeRequired"];
+                growth(claim, &shortfall, events::last_failure(events, &["VolumeResizeFailed"], &succeeded))
             }
-            Err(error) => return Err(error),
-        }
+            Err(error) => Blocker::new(
+                CANNOT_GROW,
+                format!("Claim {} stays at {}: {error}", claim.name_any(), shortfall.capacity.0),
+            ),
+        });
     }
-    Ok(Blocker::joined("CannotGrow", refused).or_else(|| Blocker::joined(GROWING, growing)))
+    let with_reason = |reason| {
+        Blocker::joined(reason, blockers.iter().filter(|each| each.reason == reason).map(|each| &each.message))
+    };
+    with_reason(CANNOT_GROW).or_else(|| with_reason(GROWING))
 }
 
 async fn request(pass: Pass<'_>, claim: &PersistentVolumeClaim, size: &Quantity) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 pub mod children;
 pub mod claims;
 pub mod mounts;
+pub mod orders;
 pub mod service;
 pub mod snapshots;
 pub mod steps;

@@ -1,9 +1,9 @@
 //! Annotating the pods whose mounted files are behind.
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kaniward_api::annotations;
 use serde_json::json;
-use tracing::debug;
 
 use crate::{
     kanidm::{
@@ -16,11 +16,17 @@ use crate::{
     runtime::{Error, kube::Mode},
 };
 
-/// Returns whether any pod is behind.
-pub async fn sync(pass: Pass<'_>, observed: &Observed, state: &ClusterState) -> Result<bool, Error> {
+pub struct Synced {
+    pub is_any_behind: bool,
+    /// The pods that could not be annotated. The kubelet then takes its minute.
+    pub failures: Vec<(String, Error)>,
+}
+
+pub async fn sync(pass: Pass<'_>, observed: &Observed, state: &ClusterState) -> Synced {
     let authority = AgentCertificates::of(&observed.agent_secret).map(|stored| stored.authority.to_base64url());
     let heartbeats = observed.tokens.heartbeats_digest();
     let mut is_any_behind = false;
+    let mut patches = vec![];
     for node in state.nodes.iter().filter(|node| !node.is_agentless()) {
         let Some(pod) = observed.pods.get(&node.name).filter(|pod| pods::why_not_running(pod).is_none()) else {
             continue;
@@ -37,13 +43,16 @@ pub async fn sync(pass: Pass<'_>, observed: &Observed, state: &ClusterState) -> 
         let sync = mounts::decide(&wanted, node.report.as_ref().ok(), annotation, state.now);
         is_any_behind |= sync != Sync::Current;
         if let Sync::Annotate(value) = sync {
-            let patch = json!({"metadata": {"annotations": {ANNOTATION: value}}});
-            match pass.api::<Pod>().patch(&node.name, &patch, Mode::Real).await {
-                // Some clusters forbid this, and the kubelet then takes its minute.
-                Err(Error::Rejected(status)) => debug!(pod = node.name, status.message, "cannot touch the pod"),
-                other => drop(other?),
-            }
+            patches.push(annotate(pass, &node.name, value));
         }
     }
-    Ok(is_any_behind)
+    Synced { is_any_behind, failures: join_all(patches).await.into_iter().filter_map(Result::err).collect() }
+}
+
+async fn annotate(pass: Pass<'_>, pod: &str, value: String) -> Result<(), (String, Error)> {
+    let patch = json!({"metadata": {"annotations": {ANNOTATION: value}}});
+    match pass.api::<Pod>().patch(pod, &patch, Mode::Real).await {
+        Err(error) if error.code() != Some(404) => Err((pod.to_owned(), error)),
+        _ => Ok(()),
+    }
 }

@@ -73,8 +73,11 @@ pub async fn run_schedule(
         domain: pin.uuid.as_deref().unwrap_or_default(),
         source: pass.kanidm.spec.snapshot_source(),
     };
+    // One that cannot be deleted does not keep the next from being taken.
+    let mut pruned = Ok(());
     for surplus in policy.surplus(&all) {
-        pass.untyped(&backup::snapshots()).delete(&surplus.metadata, DeleteParams::default()).await?;
+        pruned =
+            pruned.and(pass.untyped(&backup::snapshots()).delete(&surplus.metadata, DeleteParams::default()).await);
     }
     if policy.is_due(&all, state.now) {
         let Some(node) = state.backup_source() else {
@@ -88,7 +91,7 @@ pub async fn run_schedule(
         };
         create(pass, &metadata, &names::claim(&node.name), settings.volume_snapshot_class_name.as_deref()).await?;
     }
-    Ok(policy.failure(&all))
+    pruned.map(|()| policy.failure(&all))
 }
 
 /// What status says of an error of [`run_schedule`].
@@ -108,7 +111,8 @@ pub async fn seed(pass: Pass<'_>, observed: &mut Observed, state: &ClusterState)
     };
     let has_volume = first.claim.is_some() || observed.claims.iter().any(is_bound);
     let has_pod = observed.pods.values().any(|pod| pod.metadata.deletion_timestamp.is_none());
-    match may_seed(has_volume, has_pod, &observed.terminating_claims) {
+    let terminating: Vec<_> = observed.terminating_claims.iter().map(ResourceExt::name_any).collect();
+    match may_seed(has_volume, has_pod, &terminating) {
         Ok(true) => {}
         other => return Ok(other.err()),
     }

@@ -1,70 +1,78 @@
 //! Taking the steps of a plan.
 
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kaniward_api::names;
 use kaniward_client::agent::{Account, Order};
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 
-use super::service;
+use super::{
+    orders::{self, Orders},
+    service,
+};
 use crate::{
     kanidm::{
         context::Pass,
         observe::{Observed, claims::RELEASED},
         plan::{Action, Step},
         provision::passwords,
+        state::ClusterState,
     },
     runtime::{Error, kube::Mode},
 };
 
-/// Takes the steps, announces those that worked, and returns how each went.
-pub async fn take<'a>(
+/// Takes the steps, and returns how each went. An order is only started, and has its result in a later pass.
+pub async fn take(
     pass: Pass<'_>,
     observed: &mut Observed,
-    steps: &'a [Step],
-) -> Vec<(&'a Step, Result<(), Error>)> {
+    state: &ClusterState,
+    orders: &mut Orders,
+    steps: &[Step],
+) -> Vec<(Step, Result<(), Error>)> {
     let mut results = vec![];
-    let mut orders = vec![];
+    // The server that still has the clients although it should not, and so must not be stopped.
+    let mut must_run = None;
     for step in steps {
+        if must_run.is_some() && step.action.stops() == must_run {
+            continue;
+        }
         let result = match &step.action {
-            Action::Order { node, order } => {
-                orders.push((step, node, order));
-                continue;
+            Action::Order { node, .. } | Action::Seed { node, .. } => {
+                match orders.start(&pass.context.kube, observed, node, step) {
+                    Ok(()) => continue,
+                    failed => failed,
+                }
             }
             Action::Pin(pin) => observed.pin.write(pass, pin.clone()).await,
             Action::Bootstrap { node } => bootstrap(pass, observed, node).await,
-            Action::Replace { node } => delete_pod(pass, observed, node).await,
+            Action::Replace { node } => delete_pod(pass, observed, node, DeleteParams::default()).await,
+            Action::ReplaceVolume { node } => replace_volume(pass, observed, state, node).await,
             Action::Activate { node } => {
                 let stored = observed.children.service(pass.kanidm.names().0).unwrap_or_default();
-                match service::activate(&pass.context.kube, &stored, node).await {
-                    Ok(()) => Ok(()),
-                    // The other steps may stop the server that still has the clients.
-                    Err(error) => return vec![(step, Err(error))],
+                let moved = service::activate(&pass.context.kube, &stored, node).await;
+                match &moved {
+                    // A failover has moved it to a server that any of the other steps may stop.
+                    Err(error) if error.is_conflict() => return vec![(step.clone(), moved)],
+                    Err(_) => must_run = state.active.as_deref().filter(|active| is_ready(state, active)),
+                    Ok(()) => {}
                 }
+                moved
             }
             Action::MarkClaim { node, released } => mark_claim(pass, observed, node, released.as_deref()).await,
             Action::DeleteClaim { node } => delete_claim(pass, observed, node).await,
         };
-        results.push((step, result));
-    }
-    // Orders go to different nodes and may take minutes, so they run side by side.
-    let observed = &*observed;
-    let mut calls = vec![];
-    for (step, node, order) in orders {
-        calls.push(async move { (step, give_order(pass, observed, node, order).await) });
-    }
-    results.extend(join_all(calls).await);
-    for (step, _) in results.iter().filter(|(_, result)| result.is_ok()) {
-        pass.announce(step.reason, &step.note).await;
+        results.push((step.clone(), result));
     }
     results
 }
 
+fn is_ready(state: &ClusterState, name: &str) -> bool {
+    state.nodes.iter().any(|node| node.name == name && node.is_ready())
+}
+
 /// Whether a step failed only because an agent or a failover had moved on. The next pass starts from there.
 pub fn was_overtaken(step: &Step, error: &Error) -> bool {
-    matches!(error, Error::Kanidm(kaniward_client::Error::Status { status: 409, .. }))
-        || (error.is_conflict() && matches!(step.action, Action::Activate { .. }))
+    orders::has_moved_on(error) || (error.is_conflict() && matches!(step.action, Action::Activate { .. }))
 }
 
 pub async fn give_order(pass: Pass<'_>, observed: &Observed, node: &str, order: &Order) -> Result<(), Error> {
@@ -78,11 +86,22 @@ async fn bootstrap(pass: Pass<'_>, observed: &mut Observed, node: &str) -> Resul
     passwords::reset(pass, &mut observed.admin, &node, domain, &Account::ALL).await
 }
 
-async fn delete_pod(pass: Pass<'_>, observed: &Observed, node: &str) -> Result<(), Error> {
+async fn delete_pod(pass: Pass<'_>, observed: &Observed, node: &str, params: DeleteParams) -> Result<(), Error> {
     match observed.pods.get(node) {
-        Some(pod) => pass.api::<Pod>().delete(&pod.metadata, DeleteParams::default()).await,
+        Some(pod) => pass.api::<Pod>().delete(&pod.metadata, params).await,
         None => Ok(()),
     }
+}
+
+/// The claim goes first, or the next pod would wait for it too. Kubernetes keeps it until its pod has gone.
+async fn replace_volume(pass: Pass<'_>, observed: &Observed, state: &ClusterState, node: &str) -> Result<(), Error> {
+    delete_claim(pass, observed, node).await?;
+    // No kubelet will confirm that this pod has stopped. If it runs on, it has another volume than its successor, and a
+    // replication certificate that its peers are about to forget.
+    let is_stranded =
+        state.nodes.iter().any(|each| each.name == node && each.pod.as_ref().is_some_and(|pod| pod.stranded));
+    let params = DeleteParams { grace_period_seconds: is_stranded.then_some(0), ..DeleteParams::default() };
+    delete_pod(pass, observed, node, params).await
 }
 
 async fn mark_claim(pass: Pass<'_>, observed: &Observed, node: &str, released: Option<&str>) -> Result<(), Error> {

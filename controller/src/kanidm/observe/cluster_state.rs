@@ -1,6 +1,6 @@
 //! Turning the objects that were read into the [`ClusterState`] that plans take. No I/O.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
 use kaniward_api::{
     Kanidm, annotations,
@@ -23,7 +23,7 @@ use crate::{
         plan,
         render::{self, CERTIFICATE_KEY, GROUP_SPEC},
         secrets::tls::CERTIFICATE_EXPIRED,
-        state::{self, ClusterState, Node, Ownership, PeerCertificate, TakeoverRecord},
+        state::{self, ClusterState, Node, Outdated, Ownership, PeerCertificate, TakeoverRecord},
     },
     runtime::{Error, conditions::Blocker, secrets},
 };
@@ -87,6 +87,10 @@ pub fn cluster_state(kanidm: &Kanidm, observed: &Observed, now: Timestamp) -> Re
         reinitialize: annotation(annotations::REINITIALIZE),
         chosen_domain: annotation(annotations::DOMAIN_UUID),
         refresh: annotation(annotations::REFRESH),
+        replace_volume: annotation(annotations::REPLACE_VOLUME),
+        replace_volume_after: spec
+            .replace_lost_volume_after_seconds
+            .map(|seconds| SignedDuration::from_secs(seconds.into())),
         pin_blocker: observed.admin.adoption_fault(kanidm),
         bootstrap_blocker: unmountable_claims(kanidm, &observed.claims).or_else(|| observed.admin.write_fault()),
         roll_blocker: observed.tls.fault.clone().filter(|fault| fault.reason != CERTIFICATE_EXPIRED),
@@ -130,11 +134,18 @@ fn node(
     };
     let reported = report.as_ref().ok().and_then(|report| report.replication_certificate.as_ref());
     let published = observed.children.secret(&names::certificate_secret(&name));
-    let claim_terminating = observed.terminating_claims.contains(&names::claim(&name));
-    let summarize = |pod| state::Pod {
-        claim_terminating,
-        cordoned: observed.cordoned_pods.contains(&name),
-        ..pods::summarize(pod, set, now)
+    let terminating_claim = observed.terminating_claim(&name).and_then(ResourceExt::uid);
+    let summarize = |pod| {
+        let summary = pods::summarize(pod, set, now);
+        let awaits_resize = observed.claim(&name).is_some_and(|claim| claims::awaits_restart(claim, pod, now));
+        state::Pod {
+            claim_terminating: terminating_claim.is_some(),
+            cordoned: observed.cordoned_pods.contains(&name),
+            // An agent that answers has its volume, whatever Kubernetes has heard from its machine.
+            volume_fault: observed.volume_faults.get(&name).filter(|_| report.is_err()).cloned(),
+            outdated: summary.outdated.or(awaits_resize.then_some(Outdated::VolumeResize)),
+            ..summary
+        }
     };
     let pod = observed.pods.get(&name).map(summarize);
     Ok(Node {
@@ -148,6 +159,9 @@ fn node(
         published: secrets::bytes(published.as_ref(), CERTIFICATE_KEY).and_then(peer_certificate),
         settings: render::server_config(spec, role, &host)?,
         config: String::new(),
+        pending_order: observed.pending_orders.get(&name).cloned(),
+        seed_failure: observed.seed_failures.get(&name).cloned(),
+        terminating_claim,
         name,
         pod,
         report,

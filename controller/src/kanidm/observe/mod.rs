@@ -6,10 +6,12 @@
 pub mod children;
 pub mod claims;
 mod cluster_state;
+pub mod events;
 pub mod nodes;
 mod objects;
 pub mod pods;
 pub mod snapshots;
+mod volumes;
 
 pub use cluster_state::{cluster_state, groups};
 pub use objects::Observed;

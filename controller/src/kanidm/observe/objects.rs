@@ -6,7 +6,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
-    core::v1::{Event, PersistentVolumeClaim, Pod},
+    core::v1::{PersistentVolumeClaim, Pod},
 };
 use kaniward_api::{Finding, names, rules::peer_certificate};
 use kaniward_certs::Certificate;
@@ -14,13 +14,15 @@ use kube::ResourceExt;
 
 use super::{
     children::{Children, replicas},
+    events,
     nodes::{self, ReachedNode},
-    pods,
+    pods, volumes,
 };
 use crate::{
     kanidm::{
         context::Pass,
         secrets::{self, AdminSecret, AgentCertificates, ChildSecret, StoredPin, TokenSecret, tls::TlsSecret},
+        state::PendingOrder,
     },
     runtime::{Error, conditions::Blocker},
 };
@@ -35,8 +37,10 @@ pub struct Observed {
     pub cluster_domain: String,
     /// The claims that are not being deleted.
     pub claims: Vec<PersistentVolumeClaim>,
-    /// The names of the others. Each lasts only as long as its pod.
-    pub terminating_claims: Vec<String>,
+    /// The others. Each lasts only as long as its pod.
+    pub terminating_claims: Vec<PersistentVolumeClaim>,
+    /// For each pod that cannot use its claim, the reason.
+    pub volume_faults: BTreeMap<String, String>,
     pub pin: StoredPin,
     pub admin: AdminSecret,
     pub agent_secret: ChildSecret,
@@ -50,6 +54,10 @@ pub struct Observed {
     pub nodes: BTreeMap<String, Result<ReachedNode, String>>,
     /// For each StatefulSet that lacks a pod, the API server's reason for refusing it.
     pub failed_creates: BTreeMap<String, String>,
+    /// For each node, the order that is under way. Only a pass over the Kanidm itself fills this in, and the next.
+    pub pending_orders: BTreeMap<String, PendingOrder>,
+    /// For each node, why no backup could be brought to it a moment ago.
+    pub seed_failures: BTreeMap<String, String>,
 }
 
 impl Observed {
@@ -71,9 +79,9 @@ impl Observed {
             secrets::read(pass, &tls_name),
             peer_certificates(pass),
         )?;
-        let terminating = claims.extract_if(.., |claim| claim.metadata.deletion_timestamp.is_some());
-        let terminating_claims = terminating.map(|claim| claim.name_any()).collect();
         let pods: BTreeMap<_, _> = pods.into_iter().map(|pod| (pod.name_any(), pod)).collect();
+        let volume_faults = volume_faults(pass, &pods, &claims, now).await;
+        let terminating_claims = claims.extract_if(.., |claim| claim.metadata.deletion_timestamp.is_some()).collect();
         let tls = TlsSecret::read(&tls_name, tls.as_ref(), now);
         let tokens = TokenSecret(tokens);
 
@@ -92,7 +100,9 @@ impl Observed {
         }
         let answers = join_all(calls).await;
         Ok(Self {
-            failed_creates: failed_creates(pass, &children.stateful_sets()?, &pods).await?,
+            failed_creates: failed_creates(pass, &children.stateful_sets()?, &pods).await,
+            pending_orders: BTreeMap::new(),
+            seed_failures: BTreeMap::new(),
             nodes: pods.keys().cloned().zip(answers).collect(),
             cordoned_pods: pods.values().filter(|pod| pass.context.is_cordoned(pod)).map(Pod::name_any).collect(),
             cluster_domain: pass.context.settings.cluster_domain.clone(),
@@ -100,6 +110,7 @@ impl Observed {
             pods,
             claims,
             terminating_claims,
+            volume_faults,
             pin,
             admin,
             agent_secret,
@@ -118,6 +129,10 @@ impl Observed {
     pub fn claim(&self, node: &str) -> Option<&PersistentVolumeClaim> {
         let name = names::claim(node);
         self.claims.iter().find(|claim| claim.metadata.name.as_ref() == Some(&name))
+    }
+
+    pub fn terminating_claim(&self, node: &str) -> Option<&PersistentVolumeClaim> {
+        self.terminating_claims.iter().find(|claim| claim.name_any() == names::claim(node))
     }
 
     /// That someone else has a Secret with the name of one that the pods cannot do without.
@@ -140,25 +155,34 @@ async fn failed_creates(
     pass: Pass<'_>,
     sets: &[StatefulSet],
     pods: &BTreeMap<String, Pod>,
-) -> Result<BTreeMap<String, String>, Error> {
+) -> BTreeMap<String, String> {
     let mut failures = BTreeMap::new();
     for set in sets {
         if (0..replicas(Some(set))).all(|ordinal| pods.contains_key(&format!("{}-{ordinal}", set.name_any()))) {
             continue;
         }
-        let fields = format!("involvedObject.uid={}", set.uid().unwrap_or_default());
-        let events = pass.api::<Event>().list_by_fields(&fields).await?;
-        failures.extend(last_create_failure(events).map(|message| (set.name_any(), message)));
+        let failure =
+            events::last_failure(events::about(pass, &set.metadata).await, &["FailedCreate"], &["SuccessfulCreate"]);
+        failures.extend(failure.map(|message| (set.name_any(), message)));
     }
-    Ok(failures)
+    failures
 }
 
-/// The message of the last attempt to create a pod, if that failed. Times are whole seconds, and a failure wins a tie.
-fn last_create_failure(events: Vec<Event>) -> Option<String> {
-    let has_failed = |event: &Event| event.reason.as_deref() == Some("FailedCreate");
-    let attempts =
-        events.into_iter().filter(|event| has_failed(event) || event.reason.as_deref() == Some("SuccessfulCreate"));
-    attempts.max_by_key(|event| (event.last_timestamp.clone(), has_failed(event))).filter(has_failed)?.message
+async fn volume_faults(
+    pass: Pass<'_>,
+    pods: &BTreeMap<String, Pod>,
+    claims: &[PersistentVolumeClaim],
+    now: Timestamp,
+) -> BTreeMap<String, String> {
+    let mut faults = BTreeMap::new();
+    for (name, pod) in pods {
+        let Some(claim) = claims.iter().find(|claim| claim.name_any() == names::claim(name)) else {
+            continue;
+        };
+        let events = if volumes::is_stuck(pod, now) { events::about(pass, &pod.metadata).await } else { vec![] };
+        faults.extend(volumes::fault(pod, claim, events, now).map(|fault| (name.clone(), fault)));
+    }
+    faults
 }
 
 #[cfg(test)]
@@ -181,6 +205,9 @@ impl Observed {
             peer_certificates: vec![],
             nodes: BTreeMap::new(),
             failed_creates: BTreeMap::new(),
+            volume_faults: BTreeMap::new(),
+            pending_orders: BTreeMap::new(),
+            seed_failures: BTreeMap::new(),
         }
     }
 }

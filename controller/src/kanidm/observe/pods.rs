@@ -21,6 +21,8 @@ use crate::kanidm::{
 
 /// What `kubectl rollout restart` puts on the template.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// How long after its grace period a pod may still exist, if its kubelet is there to stop it.
+const STOP_DELAY: SignedDuration = SignedDuration::from_secs(30);
 
 /// What a plan needs to know of a pod, beside the StatefulSet that would make it again.
 pub fn summarize(pod: &Pod, set: Option<&StatefulSet>, now: Timestamp) -> state::Pod {
@@ -59,6 +61,9 @@ pub fn summarize(pod: &Pod, set: Option<&StatefulSet>, now: Timestamp) -> state:
         started,
         labelled_writable: pod.labels().contains_key(names::WRITABLE_LABEL),
         cordoned: false,
+        scheduled: pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()),
+        stranded: is_stranded(pod, now),
+        volume_fault: None,
         other_agent_image: template
             .is_some_and(|template| Some(agent_image(template)) != pod.spec.as_ref().map(agent_image)),
     }
@@ -112,7 +117,6 @@ pub fn why_not_running(pod: &Pod) -> Option<String> {
     }) {
         return None;
     }
-    let unscheduled = condition(pod, "PodScheduled").and_then(|scheduled| scheduled.message.clone());
     let waiting = statuses(pod).find_map(|status| {
         let waiting = status.state.as_ref()?.waiting.as_ref()?;
         let what = if status.name == AGENT_CONTAINER {
@@ -122,7 +126,26 @@ pub fn why_not_running(pod: &Pod) -> Option<String> {
         };
         Some(format!("{what} is waiting: {}", waiting.message.as_ref()?))
     });
-    Some(unscheduled.or(waiting).unwrap_or_else(|| "the pod is starting".to_owned()))
+    Some(why_unscheduled(pod).or(waiting).unwrap_or_else(|| "the pod is starting".to_owned()))
+}
+
+pub fn why_unscheduled(pod: &Pod) -> Option<String> {
+    condition(pod, "PodScheduled")?.message.clone()
+}
+
+/// Whether the kubelet has mounted its volumes, which it does before anything else.
+pub fn has_mounted(pod: &Pod) -> bool {
+    is_true(pod, "PodReadyToStartContainers") || pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some())
+}
+
+/// Whether its kubelet has fallen silent. Kubernetes then sets `Ready` alone to False, and can never finish a deletion.
+pub fn is_stranded(pod: &Pod, now: Timestamp) -> bool {
+    let has_gates = pod.spec.as_ref().is_some_and(|spec| spec.readiness_gates.iter().flatten().next().is_some());
+    let is_overruled = !is_ready(pod) && is_true(pod, "ContainersReady") && !has_gates;
+    // The kubelet sets the grace period to 0 once it has stopped the pod.
+    let deadline =
+        pod.metadata.deletion_timestamp.as_ref().filter(|_| pod.metadata.deletion_grace_period_seconds > Some(0));
+    is_overruled || deadline.is_some_and(|at| now.duration_since(at.0) > STOP_DELAY)
 }
 
 /// Where its server can be reached, or why it cannot.
@@ -137,7 +160,11 @@ fn running_since(pod: &Pod) -> Option<Timestamp> {
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
-    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+    is_true(pod, "Ready")
+}
+
+fn is_true(pod: &Pod, type_: &str) -> bool {
+    condition(pod, type_).is_some_and(|condition| condition.status == "True")
 }
 
 pub fn server_image(pod: &PodSpec) -> Option<&str> {

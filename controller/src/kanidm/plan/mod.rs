@@ -25,10 +25,11 @@ mod step;
 #[cfg(test)]
 pub mod tests;
 pub mod upgrade;
+pub mod volumes;
 
 use kaniward_api::version::RELOAD_NEEDS_DNS_SINCE;
 
-pub use step::{Action, Decision, Step};
+pub use step::{Action, Decision, Seeding, Step};
 
 use super::state::{ClusterState, Outdated};
 use crate::runtime::conditions::Blocker;
@@ -41,6 +42,7 @@ pub struct Plan {
     pub refresh: Option<Blocker>,
     pub rollout: Option<Blocker>,
     pub scale: Option<Blocker>,
+    pub volumes: Option<Blocker>,
 }
 
 /// Sorts `nodes` into those that should run and the idle ones, and configures the former.
@@ -68,6 +70,9 @@ pub fn configure(mut state: ClusterState) -> ClusterState {
 /// The next steps for the servers.
 pub fn decide(state: &ClusterState) -> Plan {
     let mut plan = decide_for_servers(state);
+    // An agent takes one order at a time, and what it reports meanwhile is no basis for the next.
+    let is_busy = |name: &str| state.nodes.iter().any(|node| node.name == name && node.is_busy());
+    plan.steps.retain(|step| !step.action.orders().is_some_and(is_busy));
     // Clients are moved before any step can stop the server that they use.
     plan.steps.splice(..0, routing::decide(state, &plan.steps));
     plan
@@ -77,18 +82,34 @@ fn decide_for_servers(state: &ClusterState) -> Plan {
     if let Some(Decision { steps, blocker }) = restore::decide(state) {
         return Plan { steps, domain: blocker, ..Plan::default() };
     }
-    let [domain, refresh, rollout, scale] =
-        [domain::decide, refresh::decide, rollout::decide, scale::decide].map(|decide| decide(state));
+    let [domain, refresh, rollout, scale, volumes] =
+        [domain::decide, refresh::decide, rollout::decide, scale::decide, volumes::decide].map(|decide| decide(state));
     // A change of domain makes what was observed useless for anything else.
     let mut steps = domain.steps;
-    if steps.is_empty() {
+    // A note in the pin's history is no change of domain, and a refusal to store it must not keep a server empty.
+    let is_note = |step: &Step| matches!(&step.action, Action::Pin(pin) if pin.uuid == state.pin.uuid);
+    if !steps.is_empty() && steps.iter().all(is_note) {
+        steps.extend(refresh.steps);
+    } else if steps.is_empty() {
         // A refresh restarts the server anyway, so a node that gets one is not also rolled.
         let is_free = |step: &Step| refresh.steps.iter().all(|other| other.action.node() != step.action.node());
         steps.extend(scale.steps.into_iter().chain(rollout.steps.into_iter().filter(is_free)));
         steps.extend(refresh.steps);
+        // A node that loses its volume needs nothing else.
+        steps.retain(|step| volumes.steps.iter().all(|other| other.action.node() != step.action.node()));
+        // It counts on the other servers staying up, so their pods are not replaced in the same pass.
+        steps.retain(|step| volumes.steps.is_empty() || !matches!(step.action, Action::Replace { .. }));
+        steps.extend(volumes.steps);
     }
     if steps.is_empty() {
         steps.extend(references::decide(state));
     }
-    Plan { steps, domain: domain.blocker, refresh: refresh.blocker, rollout: rollout.blocker, scale: scale.blocker }
+    Plan {
+        steps,
+        domain: domain.blocker,
+        refresh: refresh.blocker,
+        rollout: rollout.blocker,
+        scale: scale.blocker,
+        volumes: volumes.blocker,
+    }
 }

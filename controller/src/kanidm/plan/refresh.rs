@@ -2,9 +2,12 @@
 
 use jiff::SignedDuration;
 use kaniward_api::annotations::REFRESH;
-use kaniward_client::{agent::Order, roster::Link};
+use kaniward_client::{
+    agent::{Order, SEEDS_SINCE},
+    roster::Link,
+};
 
-use super::step::{Action, Decision};
+use super::step::{Action, Decision, Seeding};
 use crate::{
     kanidm::state::{ClusterState, Node, names_of},
     runtime::conditions::Blocker,
@@ -12,6 +15,11 @@ use crate::{
 
 /// Kanidm keeps this much history. A node that has been apart for longer cannot catch up.
 const HISTORY: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// Kanidm's own refresh must be sent within 5 s, which a busy supplier with a larger database cannot be counted on to do.
+const MAX_REFRESH_BYTES: u64 = 32 << 20;
+
+/// The reason while a node gets its new database.
+pub const REFRESHING: &str = "Refreshing";
 
 pub fn decide(state: &ClusterState) -> Decision {
     // A node that has yet to hear of a restore, or of its withdrawal, misjudges its own data.
@@ -23,8 +31,13 @@ pub fn decide(state: &ClusterState) -> Decision {
     if let Some(node) = newest_copy(state) {
         return trust(node, "every copy of the data is suspect, and its is the newest");
     }
-    let mut decisions =
-        state.wanted().filter_map(|node| Some(refresh_node(state, node, &need(state, node)?))).collect::<Vec<_>>();
+    let decide_for = |node: &Node| match node.activity() {
+        Some(activity) => {
+            Some(Blocker::new(REFRESHING, format!("{} is being refreshed: {activity}", node.name)).into())
+        }
+        None => Some(refresh_node(state, node, &need(state, node)?)),
+    };
+    let mut decisions: Vec<Decision> = state.wanted().filter_map(decide_for).collect();
     let blockers: Vec<_> = decisions.iter_mut().filter_map(|decision| decision.blocker.take()).collect();
     Decision {
         steps: decisions.into_iter().flat_map(|decision| decision.steps).collect(),
@@ -105,13 +118,28 @@ fn refresh_node(state: &ClusterState, node: &Node, why: &str) -> Decision {
         };
     }
     if let Some(last_failure) = node.last_failure() {
-        return Blocker::new(FAILED, format!("Refreshing {}: {last_failure}", node.name)).into();
+        let cannot_seed = node.reports(|report| report.revision < SEEDS_SINCE);
+        let hint =
+            if cannot_seed { ". If the database is large, delete the pod: its agent is too old for that" } else { "" };
+        return Blocker::new(FAILED, format!("Refreshing {}: {last_failure}{hint}", node.name)).into();
     }
     let (source, supplier) = match supplier(state, node) {
         Ok(supplier) => supplier,
         Err(what) => return wait(what),
     };
     let order = match node.database() {
+        Some(database) if needs_seed(state, node, &source) => {
+            let note = format!("Refreshing {} from a backup of {source}, as {why}", node.name);
+            let domain_uuid = state.pin.uuid.clone().unwrap_or_default();
+            let seeding = Seeding {
+                source,
+                database: database.clone(),
+                domain_uuid,
+                epoch: state.pin.history.epoch.clone(),
+                ticket,
+            };
+            return Action::Seed { node: node.name.clone(), seeding }.because("NodeRefreshed", note).into();
+        }
         Some(database) => {
             Order::Refresh { database: database.clone(), supplier, domain_uuid: state.pin.uuid.clone(), ticket }
         }
@@ -126,6 +154,16 @@ fn refresh_node(state: &ClusterState, node: &Node, why: &str) -> Decision {
     Action::order(node, order)
         .because("NodeRefreshed", format!("Refreshing {} from {source}, as {why}", node.name))
         .into()
+}
+
+/// Whether to start from a backup of `source`, because Kanidm's own refresh cannot work or has just failed.
+fn needs_seed(state: &ClusterState, node: &Node, source: &str) -> bool {
+    // A peer in another cluster has no agent that would give us a backup.
+    let Some(source) = state.nodes.iter().find(|other| other.name == source) else {
+        return false;
+    };
+    let is_large = source.disk().is_some_and(|disk| disk.database > MAX_REFRESH_BYTES);
+    node.reports(|report| report.revision >= SEEDS_SINCE && (is_large || report.has_failed_refresh))
 }
 
 /// The reason of a blocker that repeats an agent's last failure.

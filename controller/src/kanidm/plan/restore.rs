@@ -46,6 +46,10 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
                 .into(),
         );
     }
+    // An order that is under way may yet succeed, so it is not withdrawn from under the agent.
+    if let Some(node) = node.filter(|node| node.is_busy()) {
+        return wait(node.activity().unwrap_or_else(|| "waiting for its agent".to_owned()));
+    }
     if restore.withdrawn {
         let history = History { restore: None, epoch: Some(restore.earlier_epoch.clone()), ..history.clone() };
         let note = "The restore was given up; the servers go on with the data that they had";

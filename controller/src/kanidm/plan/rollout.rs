@@ -33,9 +33,10 @@ pub fn decide(state: &ClusterState) -> Decision {
     in_turn.sort_by_key(|node| state.is_active(node));
     let serving = || in_turn.iter().copied();
     let mut next = None;
-    if steps.is_empty() && state.wanted().all(Node::is_available) {
+    let is_calm = steps.is_empty() && !state.nodes.iter().any(Node::is_busy);
+    if is_calm && state.wanted().all(Node::is_available) {
         next = serving().find_map(|node| replacement(state, node));
-    } else if steps.is_empty() && state.wanted().all(has_rolled) {
+    } else if is_calm && state.wanted().all(has_rolled) {
         next = serving().filter(|node| node.is_agentless()).find_map(|node| replacement(state, node));
     }
     // This never waits for a node that is down or empty, which may need the restart to get well.
@@ -82,7 +83,9 @@ fn blocker(state: &ClusterState) -> Option<Blocker> {
 /// because its new settings do not work, and would stop the next one too.
 fn is_resuming(node: &Node) -> bool {
     let is_unnoticed = node.pod.as_ref().is_some_and(|pod| !pod.ready && pod.unready_for < PROBE_DELAY);
-    node.wanted && node.reports(|report| report.resuming || (report.unready.is_none() && is_unnoticed))
+    let is_about_to_stop = node.is_ready() && node.is_busy();
+    let is_coming_back = node.reports(|report| report.resuming || (report.unready.is_none() && is_unnoticed));
+    node.wanted && (is_about_to_stop || is_coming_back)
 }
 
 fn is_serving(node: &Node) -> bool {

@@ -62,7 +62,14 @@ impl Policy<'_> {
     /// The error of our newest snapshot that has ended, if it failed.
     pub fn failure(&self, all: &[Snapshot]) -> Option<Blocker> {
         let ended = self.own(all).into_iter().find(|snapshot| snapshot.ready || snapshot.error.is_some())?;
-        let message = format!("VolumeSnapshot {}: {}", ended.name, ended.error.as_deref().unwrap_or_default());
+        let mut message = format!("VolumeSnapshot {}: {}", ended.name, ended.error.as_deref().unwrap_or_default());
+        // One is taken before the oldest is pruned, so a driver's limit must be higher than the number that is kept.
+        let kept = self.own(all).iter().filter(|snapshot| snapshot.ready).count();
+        if kept > 1 {
+            let fewer = kept - 1;
+            message =
+                format!("{message}. If the driver allows only {kept} of a volume, set snapshotsRetained to {fewer}");
+        }
         (!ended.ready).then(|| Blocker::new(FAILED, message))
     }
 
@@ -169,6 +176,16 @@ mod tests {
         for (letters, has_failed) in [("", false), ("rf", true), ("rfp", true), ("rfr", false), ("fu", true)] {
             assert_eq!(policy(1).failure(&history(letters)).is_some(), has_failed, "{letters}");
         }
+    }
+
+    #[test]
+    fn a_driver_with_a_limit_of_three_gets_room_once_the_advice_is_followed() {
+        let full = history("urrrff");
+        let message = policy(7).failure(&full).unwrap().message;
+        assert!(message.ends_with("allows only 3 of a volume, set snapshotsRetained to 2"), "{message}");
+        let pruned = Policy { source: None, ..policy(2) }.surplus(&full);
+        assert_eq!(pruned.iter().map(|snapshot| snapshot.name.as_str()).collect::<Vec<_>>(), ["2"]);
+        assert_eq!(policy(7).failure(&history("rf")).unwrap().message, "VolumeSnapshot 2: ");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a plan is made of.
 
-use kaniward_client::agent::Order;
+use kaniward_client::agent::{Database, Order};
 
 use crate::{
     kanidm::state::{Node, Pin},
@@ -26,6 +26,10 @@ pub enum Action {
     Bootstrap { node: String },
     /// Give an order to a node's agent.
     Order { node: String, order: Order },
+    /// Have a member make a backup, bring that to a node, and order it to start from it.
+    Seed { node: String, seeding: Seeding },
+    /// Delete a node's claim and its pod, so that its StatefulSet makes both anew.
+    ReplaceVolume { node: String },
     /// Delete a pod, so that its StatefulSet makes an up-to-date one.
     Replace { node: String },
     /// Make the Service select this node's pod alone.
@@ -34,6 +38,18 @@ pub enum Action {
     MarkClaim { node: String, released: Option<String> },
     /// Delete the claim of a node that has left.
     DeleteClaim { node: String },
+}
+
+/// All of an [`Order::Seed`] that is known before there is a backup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seeding {
+    /// The node to back up.
+    pub source: String,
+    /// What the other node must hold.
+    pub database: Database,
+    pub domain_uuid: String,
+    pub epoch: Option<String>,
+    pub ticket: Option<String>,
 }
 
 impl Action {
@@ -46,6 +62,8 @@ impl Action {
             Self::Pin(_) => None,
             Self::Bootstrap { node }
             | Self::Order { node, .. }
+            | Self::Seed { node, .. }
+            | Self::ReplaceVolume { node }
             | Self::Replace { node }
             | Self::Activate { node }
             | Self::MarkClaim { node, .. }
@@ -57,9 +75,17 @@ impl Action {
     pub fn stops(&self) -> Option<&str> {
         match self {
             Self::Order { order: Order::CheckReferences { .. }, .. } => None,
-            Self::Order { node, .. } | Self::Replace { node } => Some(node),
+            Self::Order { node, .. }
+            | Self::Seed { node, .. }
+            | Self::ReplaceVolume { node }
+            | Self::Replace { node } => Some(node),
             _ => None,
         }
+    }
+
+    /// The node whose agent this keeps busy.
+    pub fn orders(&self) -> Option<&str> {
+        matches!(self, Self::Order { .. } | Self::Seed { .. }).then(|| self.node())?
     }
 
     pub(super) fn because(self, reason: &'static str, note: impl Into<String>) -> Step {

@@ -28,6 +28,9 @@ pub fn gate<'a>(state: &'a ClusterState, spec: &KanidmSpec, deployed: &[&str]) -
     if let Some(finding) = check_version(Some(running), spec).filter(kaniward_api::Finding::is_error) {
         return Gate::Closed(Blocker::new(REFUSED, finding.to_string()));
     }
+    if let Some(blocker) = no_room(state).filter(|_| !deployed.is_empty() && !deployed.contains(&spec.image())) {
+        return Gate::Closed(blocker);
+    }
     let Some(wanted) = Minor::of_image(spec.image()).filter(|wanted| *wanted > running) else {
         return Gate::Open;
     };
@@ -48,6 +51,16 @@ pub fn gate<'a>(state: &'a ClusterState, spec: &KanidmSpec, deployed: &[&str]) -
          disableUpgradeChecks overrides that"
     );
     Gate::Closed(Blocker::new("UpgradeWaiting", message))
+}
+
+/// A server does not start under another version before it has copied its database.
+fn no_room(state: &ClusterState) -> Option<Blocker> {
+    let message = |node: &Node| {
+        let disk = node.disk()?;
+        let why = disk.check_room(disk.database).err()?;
+        Some(format!("The new image waits for room to copy the database of {}: {why}", node.name))
+    };
+    Blocker::joined("NoRoomToUpgrade", state.wanted().filter_map(message))
 }
 
 /// What follows from Kanidm's own check.

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     connection::{Connection, Session},
-    runtime::{Error, backoff::Refusals, conditions::Blocker, failure::Failure},
+    runtime::{backoff::Refusals, conditions::Blocker, failure::Failure},
 };
 use passwords::Logins;
 use tokens::Operator;
@@ -67,19 +67,25 @@ pub async fn run(
     steps: &[Step],
     cache: &mut Cache,
     result: &mut Provisioned,
-) -> Result<(), Error> {
-    let Some(writer) = accounts::usable_writer(state, steps, &observed.pin.pin) else {
-        pass.context.disconnect(&pass.key(), "no server is Ready");
-        return Ok(());
+) {
+    let writer = accounts::usable_writer(state, steps, &observed.pin.pin);
+    let Some(node) = writer.and_then(|writer| observed.node(&writer.name).ok()).cloned() else {
+        return pass.context.disconnect(&pass.key(), "no server is Ready");
     };
-    let node = observed.node(&writer.name)?.clone();
     let logins = &mut cache.logins;
     match passwords::ensure(pass, &mut observed.admin, &mut observed.pin, &node, logins, state.now).await {
         Ok(blocker) => result.passwords = blocker,
         Err(error) => result.failures.push(format!("Maintaining the admin passwords: {error}")),
     }
-    match tokens::ensure(pass, &mut observed.tokens, state, node.server()?, logins).await {
+    if let Err(error) = observed.tokens.adopt(pass).await {
+        result.failures.push(format!("Adopting the Secret with the API tokens: {error}"));
+    }
+    let operator = async { tokens::ensure(pass, &mut observed.tokens, node.server()?, logins).await };
+    match operator.await {
         Ok(Ok(operator)) => {
+            if let Err(error) = tokens::ensure_heartbeats(pass, &mut observed.tokens, &operator, state).await {
+                result.failures.push(format!("Maintaining the heartbeats: {error}"));
+            }
             let session = operator.session.clone();
             let idm_admin = logins.idm_admin.clone().map(|token| session.acting_as(token));
             pass.context
@@ -96,14 +102,11 @@ pub async fn run(
         }
         Err(error) => result.failures.push(format!("Maintaining the API tokens: {error}")),
     }
-    match observed.pods.get(&writer.name).and_then(|pod| pod.spec.as_ref()) {
-        Some(pod) => {
-            observed
-                .admin
-                .record(pass, pods::server_image(pod), &pod.security_context.clone().unwrap_or_default())
-                .await
+    if let Some(pod) = observed.pods.get(&node.report.pod).and_then(|pod| pod.spec.as_ref()) {
+        let security_context = pod.security_context.clone().unwrap_or_default();
+        if let Err(error) = observed.admin.record(pass, pods::server_image(pod), &security_context).await {
+            result.failures.push(format!("Noting the image on the admin Secret: {error}"));
         }
-        None => Ok(()),
     }
 }
 

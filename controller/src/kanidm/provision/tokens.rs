@@ -39,11 +39,10 @@ pub struct Operator {
     pub session: Session,
 }
 
-/// Makes whatever is missing. Only the controller's own account needs the administrators' sessions for that.
+/// Makes whatever the controller's own account lacks, which takes the administrators' sessions.
 pub async fn ensure(
     pass: Pass<'_>,
     secret: &mut TokenSecret,
-    state: &ClusterState,
     server: Server,
     logins: &Logins,
 ) -> Result<Result<Operator, Blocker>, Error> {
@@ -51,7 +50,6 @@ pub async fn ensure(
         return Ok(Err(blocker.clone()));
     }
     let account = account_name(pass).await?;
-    secret.adopt(pass).await?;
     // A Secret that was restored from another cluster has the token of that cluster's account.
     let stored = secret.operator_token().filter(|_| secret.operator_account().as_ref() == Some(&account));
     let mut session = Session::new(pass.context.kube.clone(), server, stored.clone().unwrap_or_default());
@@ -78,12 +76,11 @@ pub async fn ensure(
                 session.acting_as(service_accounts::replace_token(pass, &admin, &account, TOKEN_LABEL, store).await?);
         }
     }
-    let operator = Operator { account, session };
-    ensure_heartbeats(pass, secret, &operator, state).await?;
-    Ok(Ok(operator))
+    Ok(Ok(Operator { account, session }))
 }
 
-async fn ensure_heartbeats(
+/// Makes the agents' account and their heartbeat groups.
+pub async fn ensure_heartbeats(
     pass: Pass<'_>,
     secret: &mut TokenSecret,
     operator: &Operator,

@@ -1,6 +1,6 @@
 //! The servers of one Kanidm and what is asked of them: everything that a plan may depend on.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kaniward_client::roster::{BackupPlan, Link, Roster};
 
 use super::{node::Node, pin::Pin};
@@ -34,6 +34,10 @@ pub struct ClusterState {
     pub chosen_domain: Option<String>,
     /// The value of `kaniop.rs/refresh`.
     pub refresh: Option<String>,
+    /// The value of `kaniop.rs/replace-volume`.
+    pub replace_volume: Option<String>,
+    /// How long a volume may be unavailable before it is replaced unasked, if ever.
+    pub replace_volume_after: Option<SignedDuration>,
     /// Why no domain may be pinned.
     pub pin_blocker: Option<Blocker>,
     /// Why no new domain may be started.

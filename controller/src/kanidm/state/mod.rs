@@ -6,6 +6,6 @@ mod ownership;
 mod pin;
 
 pub use cluster::ClusterState;
-pub use node::{Claim, Node, Outdated, PeerCertificate, Pod, names_of};
+pub use node::{Claim, Node, Outdated, PeerCertificate, PendingOrder, Pod, names_of};
 pub use ownership::Ownership;
 pub use pin::{History, Pin, Refusal, Restore, TakeoverRecord};

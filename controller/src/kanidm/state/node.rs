@@ -2,7 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::{kanidm::Role, version::Minor};
-use kaniward_client::agent::{Database, Report};
+use kaniward_client::{
+    agent::{Database, Report},
+    disk::DiskUsage,
+};
 
 /// One server.
 #[derive(Clone, Debug)]
@@ -18,6 +21,12 @@ pub struct Node {
     pub in_stateful_set: bool,
     pub pod: Option<Pod>,
     pub claim: Option<Claim>,
+    /// The uid of its claim while that is being deleted, which lasts as long as a pod uses it.
+    pub terminating_claim: Option<String>,
+    /// An order that this leader has given, and that has not ended.
+    pub pending_order: Option<PendingOrder>,
+    /// Why no backup could be brought to it, while it is too early to try again.
+    pub seed_failure: Option<String>,
     /// What its agent says, or why it could not be asked.
     pub report: Result<Report, String>,
     /// Its name in the cluster's DNS.
@@ -32,6 +41,13 @@ pub struct Node {
     pub settings: String,
     /// A digest of the configuration that it should run. `plan::configure` fills it in.
     pub config: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PendingOrder {
+    /// With the node whose backup it is to get.
+    Seed(String),
+    Other,
 }
 
 /// What a plan needs to know of a pod.
@@ -63,6 +79,12 @@ pub struct Pod {
     pub labelled_writable: bool,
     /// Its machine is cordoned, so a drain may follow.
     pub cordoned: bool,
+    /// It has been given a machine.
+    pub scheduled: bool,
+    /// Its machine has stopped reporting to the API server.
+    pub stranded: bool,
+    /// Why it cannot use its claim, in Kubernetes' words where there are any.
+    pub volume_fault: Option<String>,
     /// Its StatefulSet would now give it another agent.
     pub other_agent_image: bool,
 }
@@ -76,6 +98,7 @@ pub enum Outdated {
     NeverStarted,
     NoAgent,
     OldAgent,
+    VolumeResize,
 }
 
 impl Outdated {
@@ -87,6 +110,7 @@ impl Outdated {
             Self::NeverStarted => "it never started, and its StatefulSet has changed since",
             Self::NoAgent => "it has no agent",
             Self::OldAgent => "its agent cannot safely renew the TLS certificate on this version of Kanidm",
+            Self::VolumeResize => "its volume grows only when it is mounted again",
         }
     }
 }
@@ -144,7 +168,25 @@ impl Node {
 
     /// Why its last order failed, while it is too early to give it another.
     pub fn last_failure(&self) -> Option<&str> {
-        self.report.as_ref().ok()?.last_failure.as_deref()
+        self.report.as_ref().ok()?.last_failure.as_deref().or(self.seed_failure.as_deref())
+    }
+
+    /// How far it is with a refresh or a restore, if one is under way.
+    pub fn activity(&self) -> Option<String> {
+        let reported = self.report.as_ref().ok().and_then(|report| report.activity.clone());
+        match &self.pending_order {
+            Some(PendingOrder::Seed(source)) => reported.or_else(|| Some(format!("waiting for a backup of {source}"))),
+            _ => reported,
+        }
+    }
+
+    /// Whether it is carrying out an order, of this leader or of an earlier one.
+    pub fn is_busy(&self) -> bool {
+        self.pending_order.is_some() || self.reports(|report| report.activity.is_some())
+    }
+
+    pub fn disk(&self) -> Option<&DiskUsage> {
+        self.report.as_ref().ok()?.disk.as_ref()
     }
 
     pub fn last_served(&self) -> Option<Timestamp> {

@@ -2,12 +2,13 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{Finding, Kanidm, annotations::REINITIALIZE, kanidm::Snapshots};
+use kaniward_client::agent::Report;
 
 use super::outcome::Outcome;
 use crate::{
     kanidm::{
         observe::Observed,
-        plan::{accounts, domain, passwords, references, rollout::CHANGE_WAITING, spec},
+        plan::{accounts, domain, passwords, references, rollout::CHANGE_WAITING, spec, volumes},
         provision::mail,
         state::{ClusterState, Node},
     },
@@ -18,6 +19,7 @@ pub const READY: &str = "Ready";
 pub const PROGRESSING: &str = "Progressing";
 pub const TLS_SECRET_READY: &str = "TlsSecretReady";
 pub const DIRECTORY_SYNCED: &str = "DirectorySynced";
+pub const STEP_FAILED: &str = "StepFailed";
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 /// All that the conditions are drawn from.
@@ -50,7 +52,7 @@ impl Evidence<'_> {
     /// Why the Kanidm is not Ready.
     fn first_cause(&self) -> Option<Blocker> {
         // These wait for a person, or were asked for, and the servers may be perfectly usable.
-        const TOLERATED: [&str; 4] = [PAUSED, CHANGE_WAITING, passwords::NEEDED, accounts::NO_TOKEN];
+        const TOLERATED: [&str; 5] = [PAUSED, CHANGE_WAITING, passwords::NEEDED, accounts::NO_TOKEN, volumes::REFUSED];
         let outcome = self.outcome;
         let plan = &self.outcome.plan;
         let is_paused = outcome.freeze.as_ref().is_some_and(|blocker| blocker.reason == PAUSED);
@@ -61,7 +63,8 @@ impl Evidence<'_> {
             outcome.seed.clone(),
             self.state.wanted().next().is_none().then(|| Blocker::new("ScaledToZero", "The spec asks for no server")),
             self.observed.tls.fault.clone(),
-            Blocker::joined("StepFailed", &outcome.failures),
+            Blocker::joined(STEP_FAILED, &outcome.failures),
+            plan.volumes.clone(),
             // Waiting for a node says less than why that node is silent.
             plan.domain.clone().filter(|blocker| blocker.reason != domain::WAITING || self.state.silent().is_empty()),
             plan.refresh.clone(),
@@ -122,6 +125,14 @@ impl Evidence<'_> {
         all.good("SpecValid", spec::invalid(&outcome.findings).as_ref(), warnings.reason, &warnings.message);
 
         all.good("ChildrenApplied", self.rejected().as_ref().or(freeze), "Applied", "The API server took every child");
+        let failed = Blocker::joined(STEP_FAILED, outcome.failures.iter().chain(&outcome.minor_failures));
+        all.good("Reconciled", failed.as_ref().or(freeze), "Reconciled", "No step has failed");
+        all.good(
+            "DiskSpace",
+            volumes::low_space(self.state).as_ref(),
+            "Enough",
+            "Every volume has room for a copy of its database",
+        );
         all.good(
             TLS_SECRET_READY,
             self.observed.tls.fault.as_ref().or(self.observed.tls.wrong_host(self.kanidm).as_ref()),
@@ -134,6 +145,12 @@ impl Evidence<'_> {
                 outcome.storage.as_ref().or(freeze),
                 "Sized",
                 "No claim is smaller than the spec asks",
+            );
+            all.good(
+                "VolumesAvailable",
+                outcome.plan.volumes.as_ref(),
+                "Available",
+                "No pod is stuck without its volume",
             );
         }
         if spec.domain_appearance.is_some() {
@@ -233,6 +250,7 @@ impl Evidence<'_> {
 
 pub fn why_unready(node: &Node) -> String {
     match &node.report {
+        Ok(Report { unready: Some(why), activity: Some(activity), .. }) => format!("{why}: {activity}"),
         Ok(report) => report.unready.clone().unwrap_or_else(|| "the pod is not available yet".to_owned()),
         Err(reason) => reason.clone(),
     }

@@ -6,7 +6,7 @@ use kube::runtime::events::EventType;
 use super::conditions::{PROGRESSING, READY, REPLICA_FAILURE};
 use crate::{
     kanidm::{
-        plan::{claims, domain, restore::RESTORING, rollout::CHANGE_WAITING},
+        plan::{claims, domain, refresh::REFRESHING, restore::RESTORING, rollout::CHANGE_WAITING, volumes},
         takeover::TAKING_OVER,
     },
     runtime::{
@@ -42,6 +42,8 @@ fn event_type(condition: &Condition) -> Option<EventType> {
         "RollingOut",
         "ScaledToZero",
         "UpgradeWaiting",
+        REFRESHING,
+        volumes::REPLACED,
         claims::GROWING,
         domain::WAITING,
         UNTESTED,

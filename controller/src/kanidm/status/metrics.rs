@@ -40,13 +40,17 @@ pub fn of_status(key: &KanidmKey, status: &KanidmStatus, has_backups: bool) -> V
     all
 }
 
-/// The lag is in no status, since it would have to be written at every pass.
-pub fn of_lag(key: &KanidmKey, state: &ClusterState) -> Vec<Reading> {
-    let reports = state.nodes.iter().filter_map(|node| Some((&node.name, node.report.as_ref().ok()?)));
-    reports
-        .filter(|(_, report)| report.in_sync.is_some())
-        .map(|(pod, report)| {
-            METRICS.replica_lag_seconds.reading(&pod_labels(key, pod), report.lag_seconds.cast_signed())
-        })
-        .collect()
+/// These are in no status, since it would have to be written at every pass.
+pub fn of_reports(key: &KanidmKey, state: &ClusterState) -> Vec<Reading> {
+    let mut all = vec![];
+    for (pod, report) in state.nodes.iter().filter_map(|node| Some((&node.name, node.report.as_ref().ok()?))) {
+        let own = pod_labels(key, pod);
+        all.extend(report.in_sync.map(|_| METRICS.replica_lag_seconds.reading(&own, report.lag_seconds.cast_signed())));
+        if let Some(disk) = &report.disk {
+            all.push(METRICS.replica_disk_available_bytes.reading(&own, disk.available.cast_signed()));
+            all.push(METRICS.replica_disk_capacity_bytes.reading(&own, disk.capacity.cast_signed()));
+            all.push(METRICS.replica_disk_low.reading(&own, disk.is_low().into()));
+        }
+    }
+    all
 }

@@ -14,8 +14,10 @@ use kaniward_api::{
 use kube::{
     Resource, ResourceExt,
     api::{DynamicObject, ObjectMeta},
+    runtime::events::EventType,
 };
 
+pub use conditions::STEP_FAILED;
 pub use outcome::Outcome;
 
 use super::{
@@ -135,9 +137,19 @@ pub async fn write(
     stored: &KanidmStatus,
     status: &KanidmStatus,
 ) -> Result<(), Error> {
-    context.kanidms(&object.namespace().unwrap_or_default()).patch_status(&object.metadata, status).await?;
+    let about = object.object_ref(&resource());
+    let written = context.kanidms(&object.namespace().unwrap_or_default()).patch_status(&object.metadata, status).await;
+    if let Err(error) = &written
+        && !matches!(error.code(), Some(404 | 409))
+    {
+        context
+            .kube
+            .event(&about, EventType::Warning, "StatusNotWritten", &format!("Status is out of date: {error}"))
+            .await;
+    }
+    written?;
     for (type_, condition) in events::for_changes(&stored.conditions, &status.conditions) {
-        context.kube.event(&object.object_ref(&resource()), type_, &condition.reason, &condition.message).await;
+        context.kube.event(&about, type_, &condition.reason, &condition.message).await;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::{
         plan::Plan,
         provision::Provisioned,
     },
-    runtime::conditions::Blocker,
+    runtime::{Error, conditions::Blocker},
 };
 
 pub struct Outcome {
@@ -30,6 +30,8 @@ pub struct Outcome {
     pub takeover: Option<Result<String, Blocker>>,
     /// Steps that were tried in vain.
     pub failures: Vec<String>,
+    /// The same, for those that the servers can do without.
+    pub minor_failures: Vec<String>,
     pub has_acted: bool,
     /// Something is under way that no condition shows.
     pub is_waiting: bool,
@@ -50,8 +52,20 @@ impl Outcome {
             directory: None,
             takeover: None,
             failures: vec![],
+            minor_failures: vec![],
             has_acted: false,
             is_waiting: false,
         }
+    }
+
+    /// Notes a failure for status, so that the pass can go on with whatever does not need that step.
+    pub fn note<T>(&mut self, step: &str, result: Result<T, Error>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            // Someone else wrote first, and the next pass starts from that.
+            Err(error) if error.is_conflict() => self.has_acted = true,
+            Err(error) => self.failures.push(format!("{step}: {error}")),
+        }
+        None
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 use kaniward_api::kanidm::Role;
-use kaniward_client::agent::{Order, Report};
+use kaniward_client::agent::{Order, REVISION, Report};
 
 use super::model::{Cluster, DOMAIN, Database, Mounts, SECONDS_PER_TICK};
 use crate::kanidm::{
-    plan::{self, Action, Plan},
+    plan::{self, Action, Plan, Seeding},
     state::{Claim, ClusterState, Node, Outdated, Pod},
 };
 
@@ -18,6 +18,8 @@ const GROUPS: [&str; 3] = ["a", "b", "ro"];
 pub struct Pass {
     state: ClusterState,
     plan: Plan,
+    /// How many disks had been lost when it looked.
+    lost_disks: u32,
 }
 
 fn report(cluster: &Cluster, name: &str) -> Option<Report> {
@@ -41,6 +43,8 @@ fn report(cluster: &Cluster, name: &str) -> Option<Report> {
             .unwrap_or_default(),
         in_sync: pod.in_sync,
         handover: pod.handover,
+        revision: REVISION,
+        has_failed_refresh: cluster.is_large,
         resuming: pod.interrupted.is_some_and(|at| (cluster.tick - at) * SECONDS_PER_TICK < 30),
         ..Report::default()
     })
@@ -65,6 +69,7 @@ fn node(cluster: &Cluster, group: &'static str, ordinal: i32) -> Node {
             unready_for: SignedDuration::from_secs((cluster.tick - pod.last_ready) * SECONDS_PER_TICK),
             outdated: (pod.template != cluster.template).then_some(Outdated::Template),
             started: true,
+            scheduled: true,
             ..Pod::default()
         }),
         claim: cluster.disks.get(&name).map(|disk| Claim {
@@ -73,6 +78,9 @@ fn node(cluster: &Cluster, group: &'static str, ordinal: i32) -> Node {
             released: disk.released.clone(),
         }),
         certificate: cluster.live(&name).filter(|_| report.is_ok()).map(|database| database.certificate.clone()),
+        terminating_claim: None,
+        pending_order: None,
+        seed_failure: None,
         published: cluster.published.get(&name).cloned(),
         pod_host: name.clone(),
         settings: host.clone(),
@@ -105,10 +113,11 @@ impl Pass {
             reinitialize: cluster.reinitialize.clone(),
             chosen_domain: cluster.chosen_domain.clone(),
             refresh: cluster.refresh.clone(),
+            replace_volume: cluster.replace_volume.clone(),
             ..ClusterState::default()
         };
         let state = plan::configure(state);
-        Self { plan: plan::decide(&state), state }
+        Self { plan: plan::decide(&state), state, lost_disks: cluster.lost_disks }
     }
 
     pub fn holds(&self) -> String {
@@ -189,7 +198,11 @@ impl Pass {
                 cluster.log(|| step.note.clone());
                 taken.push(step.reason);
             }
-            if pin == cluster.pin.uuid && !is_excused {
+            if matches!(step.action, Action::ReplaceVolume { .. }) {
+                // Whoever gives a volume up accepts the loss of writes that only it had, but not that of the domain.
+                let saw_the_truth = cluster.lost_disks == self.lost_disks + 1 && had_member;
+                assert!(!saw_the_truth || members(cluster).next().is_some(), "the last copy is gone: {}", step.note);
+            } else if pin == cluster.pin.uuid && !is_excused {
                 assert!(!had_member || members(cluster).next().is_some(), "the last copy is gone: {}", step.note);
                 assert!(writes(cluster).is_superset(&before), "a write is gone: {}", step.note);
             }
@@ -226,6 +239,11 @@ impl Pass {
                 is_same_claim(cluster, node).filter(|same| *same)?;
                 cluster.disks.remove(node);
             }
+            Action::ReplaceVolume { node } => {
+                is_same_claim(cluster, node).filter(|same| *same)?;
+                cluster.lose_disk(node);
+            }
+            Action::Seed { node, seeding } => seed(cluster, node, seeding)?,
             Action::Order { node, order } => obey(cluster, node, order)?,
         }
         Some(())
@@ -254,11 +272,7 @@ fn obey(cluster: &mut Cluster, node: &str, order: &Order) -> Option<()> {
             let source = cluster
                 .live(source)
                 .filter(|source| source.has_password && domain_uuid.as_ref() == Some(&source.domain))?;
-            let new = Database { certificate: old.certificate.clone(), last_served: None, ..source.clone() };
-            *cluster.database_mut(node) = new;
-            // What a node has lost by this is no longer anywhere but in its backup.
-            cluster.disks.values_mut().for_each(|disk| disk.is_redundant &= !old.has_password);
-            cluster.disks.get_mut(node)?.backups.push(old);
+            refill(cluster, node, old, source.clone());
             ticket.clone_from(given);
         }
         _ => return None,
@@ -267,4 +281,22 @@ fn obey(cluster: &mut Cluster, node: &str, order: &Order) -> Option<()> {
     disk.ticket = ticket.or(disk.ticket.take());
     cluster.stop(node);
     Some(())
+}
+
+fn seed(cluster: &mut Cluster, node: &str, seeding: &Seeding) -> Option<()> {
+    let old = cluster.live(node).filter(|old| old.summary() == seeding.database)?.clone();
+    let is_ready = cluster.pods.get(&seeding.source)?.ready;
+    let source = cluster.live(&seeding.source).filter(|source| is_ready && source.domain == seeding.domain_uuid)?;
+    refill(cluster, node, old, source.clone());
+    let disk = cluster.disks.get_mut(node)?;
+    disk.ticket = seeding.ticket.clone().or(disk.ticket.take());
+    cluster.stop(node);
+    Some(())
+}
+
+fn refill(cluster: &mut Cluster, node: &str, old: Database, source: Database) {
+    *cluster.database_mut(node) = Database { certificate: old.certificate.clone(), last_served: None, ..source };
+    // What a node has lost by this is no longer anywhere but in its backup.
+    cluster.disks.values_mut().for_each(|disk| disk.is_redundant &= !old.has_password);
+    cluster.disks.get_mut(node).unwrap().backups.push(old);
 }

@@ -30,7 +30,7 @@ fn groups(rng: &mut Rng) -> Vec<Group> {
 /// One thing that goes wrong, or that a person does.
 fn disturb(cluster: &mut Cluster, snapshots: &mut Vec<Database>, rng: &mut Rng) {
     let pod = rng.choice(cluster.pods.keys()).cloned().unwrap_or_default();
-    let event = rng.u8(..13);
+    let event = rng.u8(..14);
     cluster.log(|| format!("event {event} at {pod}"));
     match event {
         0 | 1 => cluster.lose_disk(&pod),
@@ -43,6 +43,7 @@ fn disturb(cluster: &mut Cluster, snapshots: &mut Vec<Database>, rng: &mut Rng) 
         9 => cluster.template += 1,
         10 => cluster.hosts += 1,
         11 => cluster.refresh = cluster.pods.get(&pod).map(|pod| pod.uid.clone()),
+        12 => cluster.replace_volume = cluster.disks.get(&pod).map(|disk| disk.uid.clone()),
         _ => match rng.choice(snapshots.iter()).filter(|_| rng.bool()) {
             Some(copy) => cluster.replace_disk(&pod, copy),
             None => snapshots.extend(cluster.disks.get(&pod).and_then(|disk| disk.database.clone())),
@@ -54,6 +55,7 @@ fn disturb(cluster: &mut Cluster, snapshots: &mut Vec<Database>, rng: &mut Rng) 
 fn live(seed: u64, verbose: bool) -> Vec<&'static str> {
     let mut rng = Rng::with_seed(seed);
     let mut cluster = Cluster { groups: groups(&mut rng), deletes_claims: rng.bool(), verbose, ..Cluster::default() };
+    cluster.is_large = rng.bool();
     let mut snapshots = vec![];
     let mut pending = None::<Pass>;
     let mut taken = vec![];
@@ -105,6 +107,7 @@ fn no_history_costs_the_last_copy_and_every_one_converges() {
     for reason in [
         "NodeRefreshed",
         "VolumeTrusted",
+        "VolumeReplaced",
         "ClaimDeleted",
         "DomainRetired",
         "CertificateRenewed",

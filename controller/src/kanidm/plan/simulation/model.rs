@@ -91,6 +91,9 @@ pub struct Cluster {
     pub verbose: bool,
     pub tick: i64,
     pub serial: u32,
+    /// Kanidm's own refresh is not used for its database.
+    pub is_large: bool,
+    pub lost_disks: u32,
     // The spec.
     pub groups: Vec<Group>,
     pub deletes_claims: bool,
@@ -99,6 +102,7 @@ pub struct Cluster {
     pub template: u32,
     pub hosts: u32,
     pub refresh: Option<String>,
+    pub replace_volume: Option<String>,
     pub reinitialize: Option<String>,
     pub chosen_domain: Option<String>,
     // What the controller stores.
@@ -149,6 +153,7 @@ impl Cluster {
     }
 
     pub fn lose_disk(&mut self, pod: &str) {
+        self.lost_disks += 1;
         self.pods.remove(pod);
         self.disks.remove(pod);
         self.disks.values_mut().for_each(|disk| disk.is_redundant = false);

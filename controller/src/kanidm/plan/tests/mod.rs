@@ -8,16 +8,18 @@ mod restores;
 mod rollouts;
 mod routes;
 mod upgrades;
+mod volume_losses;
 
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::{KanidmSpec, kanidm::Role};
 use kaniward_client::{
     agent::{Database, Handover, Order, Report},
+    disk::DiskUsage,
     roster::Link,
 };
 
 use super::{upgrade::Gate, *};
-use crate::kanidm::state::{Claim, Node, PeerCertificate, Pin, Pod};
+use crate::kanidm::state::{Claim, Node, PeerCertificate, PendingOrder, Pin, Pod};
 
 /// A Ready node that holds the domain `uuid`, and has all that it should have mounted.
 fn holding(name: &str, uuid: &str) -> Node {
@@ -39,7 +41,10 @@ fn holding(name: &str, uuid: &str) -> Node {
         wanted: true,
         in_stateful_set: true,
         pod: Some(Pod { uid: name.to_owned(), ready: true, available: true, started: true, ..Pod::default() }),
-        claim: Some(Claim { bound: true, ..Claim::default() }),
+        claim: Some(Claim { uid: format!("claim of {name}"), bound: true, released: None }),
+        terminating_claim: None,
+        pending_order: None,
+        seed_failure: None,
         report: Ok(report),
         pod_host: name.to_owned(),
         host: name.to_owned(),
@@ -106,6 +111,17 @@ impl Node {
         self.reporting(|report| report.running_config = Some("old".to_owned()))
     }
 
+    /// With a database of this many mebibytes, and as many free, on a volume of a gibibyte.
+    fn sized(self, database: u64, available: u64) -> Self {
+        let disk = DiskUsage {
+            capacity: 1 << 30,
+            available: available << 20,
+            database: database << 20,
+            ..DiskUsage::default()
+        };
+        self.reporting(|report| report.disk = Some(disk))
+    }
+
     fn on(self, version: &str) -> Self {
         self.reporting(|report| report.version = Some(version.to_owned()))
     }
@@ -145,6 +161,7 @@ fn outcome(decision: &Decision) -> String {
         Action::Order { node, order: Order::Refresh { supplier, .. } } => {
             format!("{node} from {}", supplier.address.split(':').next().unwrap())
         }
+        Action::Seed { node, seeding } => format!("{node} from a backup of {}", seeding.source),
         action => format!("{} {}", step.reason, action.node().unwrap()),
     };
     match (&decision.steps[..], &decision.blocker) {

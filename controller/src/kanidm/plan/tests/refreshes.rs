@@ -99,3 +99,46 @@ fn a_read_only_node_is_the_source_once_no_writer_can_turn_up() {
     assert_refresh(&with(silent("a-1").leaving()), "a-0 from ro-0");
     assert_refresh(&with(Node { claim: Some(Claim::default()), ..silent("a-1") }), "a-0 from ro-0");
 }
+
+#[test]
+fn a_backup_is_the_seed_where_kanidms_own_refresh_cannot_work() {
+    let new = || empty("a-0").reporting(|report| report.revision = kaniward_client::agent::SEEDS_SINCE);
+    let failed = || new().reporting(|report| report.has_failed_refresh = true);
+    let cases = [
+        (new(), member("a-1").sized(32, 500), "a-0 from a-1"),
+        (new(), member("a-1").sized(33, 500), "a-0 from a backup of a-1"),
+        (failed(), member("a-1"), "a-0 from a backup of a-1"),
+        (failed(), member("a-1").unready(), "WaitingToRefresh"),
+        (empty("a-0"), member("a-1").sized(33, 500), "a-0 from a-1"),
+        (Node { seed_failure: Some(String::new()), ..failed() }, member("a-1"), "RefreshFailed"),
+    ];
+    for (node, source, expected) in cases {
+        assert_refresh(&state(Some("x"), [node, source]), expected);
+    }
+    assert_refresh(&joining(state(Some("x"), [failed()])), "a-0 from north");
+}
+
+#[test]
+fn a_node_with_an_order_under_way_gets_no_other_and_status_says_how_far_it_is() {
+    let awaiting = Node { pending_order: Some(PendingOrder::Seed("a-1".to_owned())), ..empty("a-0") };
+    let of_an_earlier_leader = empty("a-0").reporting(|report| report.activity = Some("restoring".to_owned()));
+    for (node, progress) in [(awaiting, "waiting for a backup of a-1"), (of_an_earlier_leader, "restoring")] {
+        let plan = decide(&state(Some("x"), [node.misconfigured(), member("a-1")]));
+        assert_eq!(plan.steps, []);
+        assert_eq!(plan.refresh.unwrap().message, format!("a-0 is being refreshed: {progress}"));
+    }
+}
+
+#[test]
+fn a_server_that_has_been_told_to_stop_counts_as_stopped() {
+    let told = Node { pending_order: Some(PendingOrder::Other), ..member("a-1").misconfigured() };
+    for other in [member("a-0").misconfigured(), member("a-0").outdated()] {
+        assert_eq!(decide(&state(Some("x"), [other, told.clone()])).steps, []);
+    }
+}
+
+#[test]
+fn a_note_in_the_pin_does_not_hold_a_refresh_up() {
+    let plan = decide(&state(Some("x"), [empty("a-0").on("1.10.6"), member("a-1").on("1.10.6")]));
+    assert_eq!(outcome(&Decision { steps: plan.steps, blocker: None }), "pin x, a-0 from a-1");
+}

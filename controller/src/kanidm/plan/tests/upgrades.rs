@@ -16,6 +16,9 @@ fn a_new_minor_is_deployed_only_after_the_check_and_never_taken_back() {
     assert_eq!(gate(&[member("a-0"), member("a-1").on("1.9.4")], "1.11.1", "1.10.5"), "UpgradeWaiting");
     assert_eq!(gate(&[member("a-0"), silent("a-1")], "1.11.1", "1.11.0"), "open");
     assert_eq!(gate(&[member("a-0")], "1.9.4", "1.10.5"), "VersionIncompatible");
+    assert_eq!(gate(&[member("a-0").sized(100, 152)], "1.10.6", "1.10.5"), "open");
+    assert_eq!(gate(&[member("a-0").sized(100, 151)], "1.10.6", "1.10.5"), "NoRoomToUpgrade");
+    assert_eq!(gate(&[member("a-0").sized(100, 151)], "1.10.5", "1.10.5"), "open");
     assert_eq!(upgrade::blocker_for(&[]), None);
     assert!(upgrade::blocker_for(&["Fail (alice)".to_owned()]).unwrap().message.contains("objects: Fail (alice)."));
 }
