@@ -24,6 +24,7 @@ mod migration;
 mod monitoring;
 mod mutation;
 mod proxied;
+mod refusals;
 mod replication;
 mod routing;
 mod speed;

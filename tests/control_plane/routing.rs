@@ -38,7 +38,7 @@ fn start_agent(kubectl: &Kubectl, pod: &str, address: IpAddr) -> AbortOnDropHand
     AbortOnDropHandle::new(RUNTIME.spawn(serve))
 }
 
-fn create_pod(kubectl: &Kubectl, name: &str) {
+pub fn create_pod(kubectl: &Kubectl, name: &str) {
     let mut pod = kubectl.get("statefulset/idm-main").unwrap()["spec"]["template"].take();
     let claim = json!({"name": "kanidm-data", "persistentVolumeClaim": {"claimName": format!("kanidm-data-{name}")}});
     pod["spec"]["volumes"].as_array_mut().unwrap().push(claim);
@@ -46,7 +46,7 @@ fn create_pod(kubectl: &Kubectl, name: &str) {
     kubectl.send("create", &patched(pod, own)).unwrap();
 }
 
-fn set_ready(kubectl: &Kubectl, pod: &str, address: IpAddr, is_ready: bool) {
+pub fn set_ready(kubectl: &Kubectl, pod: &str, address: IpAddr, is_ready: bool) {
     let state = json!({"running": {}});
     let container =
         json!({"name": "kanidm", "image": "a", "imageID": "", "ready": is_ready, "restartCount": 0, "state": state});

@@ -9,14 +9,18 @@ mod bench;
 mod browser;
 mod client;
 mod cluster;
+mod disks;
 mod forming;
 mod healing;
 mod identities;
 mod joining;
 mod lab;
+mod large;
 mod node;
+mod nodes;
 mod operating;
 mod proxied;
+mod refusals;
 mod release;
 mod scaling;
 mod single;
@@ -51,7 +55,10 @@ pub struct Test {
 const THREADS: usize = 5;
 
 /// Those that wait out a fixed time, or repeat a fault many times. `tests/lab/e2e soak::` runs them.
-const SOAKS: [&str; 8] = [
+const SOAKS: [&str; 11] = [
+    "a_large_directory_joins_heals_and_is_refreshed_under_writes",
+    "a_backup_that_needs_too_much_memory_spares_the_server",
+    "a_volume_that_is_gone_is_replaced_unasked_after_the_set_time",
     "a_server_that_is_cut_off_leaves_the_service_until_it_has_caught_up",
     "a_cluster_rolls_back_to_its_latest_snapshot",
     "a_restore_that_is_stuck_is_withdrawn",
@@ -75,6 +82,8 @@ fn main() {
     let suites = [
         ("release", release::TESTS, release),
         ("e2e::lab", lab::TESTS, lab),
+        ("e2e::large", large::in_pods::TESTS, lab),
+        ("e2e::disks", disks::TESTS, lab),
         ("e2e::backups::snapshots", backups::snapshots::TESTS, lab),
         ("e2e::backups::restoring", backups::restoring::TESTS, lab),
         ("e2e::proxied", proxied::TESTS, traefik),
@@ -83,6 +92,7 @@ fn main() {
         ("e2e::joining", joining::TESTS, cluster),
         ("e2e::forming", forming::TESTS, cluster),
         ("e2e::healing", healing::TESTS, cluster),
+        ("e2e::refusals", refusals::TESTS, cluster),
         ("e2e::scaling", scaling::TESTS, cluster),
         ("e2e::single", single::TESTS, cluster),
         ("e2e::identities::entries", identities::entries::TESTS, cluster),
@@ -95,9 +105,13 @@ fn main() {
         ("e2e::backups::ldif", backups::ldif::TESTS, ldap),
         ("e2e::operating", operating::TESTS, cluster),
         ("e2e::surviving", surviving::TESTS, lab),
+        ("nodes", nodes::failures::TESTS, traefik),
+        ("chaos", nodes::chaos::TESTS, traefik),
+        ("agent::large", large::on_loopback::TESTS, server),
         ("agent", agent::TESTS, server),
         ("agent::backups", backups::on_loopback::TESTS, server),
         ("bench", bench::TESTS, lab),
+        ("bench::large", large::bench::TESTS, lab),
     ];
 
     let mut tests: Vec<_> =

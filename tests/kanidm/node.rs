@@ -1,7 +1,10 @@
 //! An agent with a real `kanidmd` on loopback, and a folder for the pod's volumes.
 
 use std::{
+    fs::Permissions,
     net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
     process::Command,
 };
 
@@ -42,14 +45,29 @@ pub fn identity(authority: &Authority, purpose: Purpose) -> String {
 
 impl Node {
     pub fn start() -> Self {
-        let node = Self::unconfigured();
-        node.configure("https://idm.example.com");
-        node.await_report(|report| report.database.is_some());
-        node
+        Self::unconfigured().configured()
+    }
+
+    /// With a shell script in place of the server program, whose path `script` is given.
+    pub fn start_with_program(script: impl FnOnce(&str) -> String) -> Self {
+        let scratch = Scratch::new().unwrap();
+        let program = scratch.join("kanidmd");
+        std::fs::write(&program, format!("#!/bin/sh\n{}\n", script(&std::env::var("KANIDMD").unwrap()))).unwrap();
+        std::fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+        Self::running(scratch, program).configured()
+    }
+
+    fn configured(self) -> Self {
+        self.configure("https://idm.example.com");
+        self.await_report(|report| report.database.is_some());
+        self
     }
 
     pub fn unconfigured() -> Self {
-        let scratch = Scratch::new().unwrap();
+        Self::running(Scratch::new().unwrap(), std::env::var_os("KANIDMD").unwrap().into())
+    }
+
+    fn running(scratch: Scratch, program: PathBuf) -> Self {
         let orders = loopback();
         let probe_port = free_port().unwrap();
         let paths = Paths::under(scratch.join(""));
@@ -64,7 +82,7 @@ impl Node {
         command
             .args(["agent", "run", "--pod-name=idm-main-0", "--listen-address=127.0.0.1", "--root"])
             .arg(scratch.join(""));
-        command.arg("--kanidmd").arg(std::env::var_os("KANIDMD").unwrap());
+        command.arg("--kanidmd").arg(program);
         command.args([format!("--port={}", orders.port()), format!("--probe-port={probe_port}")]);
         // The agent must keep this from its server.
         command.env("KANIDM_DOMAIN", "other.example.org");
@@ -94,7 +112,7 @@ impl Node {
             "adminbindpath": paths.socket(),
             "tls_chain": paths.served_chain(),
             "tls_key": paths.served_key(),
-            "replication": {"origin": format!("repl://{}", self.replication), "bindaddress": self.replication},
+            "replication": {"origin": format!("repl://{}", self.replication), "bindaddress": self.replication, "task_poll_interval": 1},
         }));
         let config = config.unwrap();
         let roster = Roster { external, ..Roster::default() };
@@ -123,7 +141,16 @@ impl Node {
 
     /// Restarts it so that `consumer` may pull from it.
     pub fn supply(&self, consumer: &Self) {
-        let config = self.configure_with("https://idm.example.com", vec![consumer.link()]);
+        self.restart_with(consumer.link());
+    }
+
+    /// The same, and so that it pulls from `peer` in turn.
+    pub fn replicate_with(&self, peer: &Self) {
+        self.restart_with(Link { pulls: true, ..peer.link() });
+    }
+
+    fn restart_with(&self, link: Link) {
+        let config = self.configure_with("https://idm.example.com", vec![link]);
         self.order(&Order::Restart { config }).unwrap();
         self.domain();
     }

@@ -15,7 +15,24 @@ use crate::{
 
 crate::tests![the_quick_start_works_to_the_letter, affinity_spreads_the_clients_of_a_sticky_proxy];
 
+const PREFIX: &str = "traefik.ingress.kubernetes.io/service";
+
 impl Site {
+    /// Starts a proxy for this namespace. Also returns the annotations with which the Service makes it trust Kanidm.
+    pub fn start_traefik(&self) -> (Traefik, Value) {
+        let namespace = &self.kubectl.namespace;
+        let traefik = Traefik::start(&self.kubectl, namespace);
+        self.kubectl.put_secret("ca", &json!({"ca.crt": self.tls.authority})).unwrap();
+        let transport = json!({
+            "apiVersion": "traefik.io/v1alpha1",
+            "kind": "ServersTransport",
+            "metadata": {"name": "idm"},
+            "spec": {"serverName": "idm.example.com", "rootCAs": [{"secret": "ca"}]},
+        });
+        self.kubectl.send("create", &transport).unwrap();
+        (traefik, json!({format!("{PREFIX}.serverstransport"): format!("{namespace}-idm@kubernetescrd")}))
+    }
+
     /// The pods to which the Service leads a proxy.
     pub fn endpoints(&self) -> Vec<String> {
         let slices = self.kubectl.get("endpointslices -l kubernetes.io/service-name=idm").unwrap()["items"].take();
@@ -132,22 +149,9 @@ fn the_quick_start_works_to_the_letter() {
 }
 
 fn affinity_spreads_the_clients_of_a_sticky_proxy() {
-    const PREFIX: &str = "traefik.ingress.kubernetes.io/service";
     let site = Site::new("sticky");
-    let namespace = &site.kubectl.namespace;
-    let traefik = Traefik::start(&site.kubectl, namespace);
-    site.kubectl.put_secret("ca", &json!({"ca.crt": site.tls.authority})).unwrap();
-    let transport = json!({
-        "apiVersion": "traefik.io/v1alpha1",
-        "kind": "ServersTransport",
-        "metadata": {"name": "idm"},
-        "spec": {"serverName": "idm.example.com", "rootCAs": [{"secret": "ca"}]},
-    });
-    site.kubectl.send("create", &transport).unwrap();
-    let annotations = json!({
-        format!("{PREFIX}.serverstransport"): format!("{namespace}-idm@kubernetescrd"),
-        format!("{PREFIX}.sticky.cookie"): "true",
-    });
+    let (traefik, mut annotations) = site.start_traefik();
+    annotations[format!("{PREFIX}.sticky.cookie")] = json!("true");
     let spec = json!({
         "ingress": {},
         "service": {"routing": "Affinity", "annotations": annotations},

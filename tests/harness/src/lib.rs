@@ -30,7 +30,7 @@ use jiff::{SignedDuration, Timestamp};
 use kaniward_certs::{Authority, Identity, Purpose, tls};
 pub use kubectl::{Kubectl, Reply};
 pub use process::{Process, Scratch, http_get};
-pub use proxy::{Fault, Proxy};
+pub use proxy::{Fault, Proxy, REFUSAL};
 pub use smtp::Mailbox;
 pub use web::{LOGO, serve_logos};
 

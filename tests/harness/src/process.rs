@@ -104,6 +104,11 @@ impl Process {
         format!("{} ends with:\n{}", self.log.display(), lines[lines.len().saturating_sub(30)..].join("\n"))
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Sends SIGTERM.
     pub fn ask_to_stop(&self) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), Signal::TERM)?)

@@ -21,6 +21,9 @@ use tokio::{net::TcpListener, runtime::Runtime, time::sleep};
 
 use crate::{Kubectl, Scratch, eventually, kubectl::write_kubeconfig, until};
 
+/// The message of a write that is refused on purpose.
+pub const REFUSAL: &str = "refused by the test";
+
 /// What happens to a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -40,6 +43,8 @@ struct Plan {
     holds_watches: bool,
     /// Where each write fails at its first attempt, and the paths whose next write is a second attempt.
     flaky: Option<(String, HashSet<String>)>,
+    /// For each namespace, a write that is refused every time, and the status that it gets.
+    refused: HashMap<String, (String, StatusCode)>,
     /// The requests to keep back, each as its namespace, its method and the rest of its path.
     holds: HashSet<String>,
     /// Each request that was kept back, and its answer once it has been sent on.
@@ -111,10 +116,17 @@ impl Proxy {
         self.shared.plan().flaky = Some((format!("/namespaces/{namespace}/"), HashSet::new()));
     }
 
+    /// Answers every write such as `PATCH services/a` with a status and [`REFUSAL`], as a policy or a quota would.
+    pub fn refuse(&self, namespace: &str, write: &str, status: u16) -> Result<()> {
+        self.shared.plan().refused.insert(namespace.to_owned(), (write.to_owned(), status.try_into()?));
+        Ok(())
+    }
+
     /// Cancels the planned faults. Returns whether the one from [`Self::arm`] had yet to happen.
     pub fn disarm(&self) -> bool {
         let mut plan = self.shared.plan();
         plan.flaky = None;
+        plan.refused.clear();
         plan.armed.take().is_some()
     }
 
@@ -215,6 +227,12 @@ impl Plan {
         fails
     }
 
+    fn refusal(&self, method: &Method, path: &str) -> Option<StatusCode> {
+        let (namespace, rest) = path.split_once("/namespaces/")?.1.split_once('/')?;
+        let (write, status) = self.refused.get(namespace)?;
+        (*write == format!("{method} {rest}")).then_some(*status)
+    }
+
     /// Records a write that has succeeded, and falls silent if that is due.
     fn record(&mut self, method: &Method, path: &str, stored: &[u8]) {
         let stored: Value = serde_json::from_slice(stored).unwrap_or_default();
@@ -281,6 +299,10 @@ async fn forward(shared: Shared, request: Request) -> Result<Response> {
     }
     if is_write && shared.plan().fails(&method, &path) {
         return Ok((StatusCode::INTERNAL_SERVER_ERROR, "an injected failure").into_response());
+    }
+    if let Some(status) = shared.plan().refusal(&method, &path) {
+        let body = json!({"kind": "Status", "status": "Failure", "code": status.as_u16(), "message": REFUSAL});
+        return Ok((status, body.to_string()).into_response());
     }
     head.headers.remove(header::HOST);
     let request = shared.client.request(method.clone(), format!("{}{target}", shared.server));
