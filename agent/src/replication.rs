@@ -30,6 +30,8 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(3);
 const CHECKS_BEFORE_SERVING_ALONE: u32 = 2;
 /// How long a node that is known to be behind waits for its peers, which may only be restarting.
 const WAIT_FOR_PEERS: Duration = Duration::from_secs(15);
+/// The same for a seed. Its donor has a large database, and so may need this long to restart.
+const WAIT_FOR_DONOR: Duration = Duration::from_mins(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(6);
 const FLUSH_POLL: Duration = Duration::from_millis(300);
 
@@ -136,6 +138,15 @@ impl ClusterBeats {
     }
 }
 
+/// How much a starting node is known to lack, which is how reluctant it is to serve alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Age {
+    Recent,
+    Stale,
+    /// It lacks all that has happened since a peer made its backup.
+    Seed,
+}
+
 /// A time in which changes have not flowed between this node and the reference node.
 struct Lag {
     since: Instant,
@@ -195,12 +206,13 @@ impl SyncState {
         client: &HeartbeatClient<'_>,
         mut cluster: ClusterBeats,
         minor: Option<Minor>,
-        is_stale: bool,
+        age: Age,
     ) {
         self.has_live_peer = !cluster.peers.is_empty();
         self.alone_since = (!self.has_live_peer).then(|| self.alone_since.unwrap_or_else(Instant::now));
-        let is_behind = self.health().is_err() && (is_stale || self.out_of_sync.is_some());
-        if is_behind && self.alone_since.is_some_and(|since| since.elapsed() < WAIT_FOR_PEERS) {
+        let is_behind = self.health().is_err() && (age != Age::Recent || self.out_of_sync.is_some());
+        let patience = if age == Age::Seed { WAIT_FOR_DONOR } else { WAIT_FOR_PEERS };
+        if is_behind && self.alone_since.is_some_and(|since| since.elapsed() < patience) {
             return;
         }
         // Different minors do not replicate, and waiting for that would halt every upgrade.
@@ -215,7 +227,8 @@ impl SyncState {
             let target = best.or_else(|| reference(&nodes));
             if let Some(peer) = target.and_then(|target| cluster.peers.iter().find(|peer| peer.beats.pod == target.pod))
             {
-                let has_waited = self.out_of_sync.as_ref().is_some_and(|lag| lag.since.elapsed() >= GRACE);
+                let grace = if age == Age::Seed { WAIT_FOR_DONOR } else { GRACE };
+                let has_waited = self.out_of_sync.as_ref().is_some_and(|lag| lag.since.elapsed() >= grace);
                 // The reference node itself serves after the grace period even if the probe never arrives, or no node
                 // would.
                 let may_serve =

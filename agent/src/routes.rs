@@ -64,7 +64,6 @@ async fn stored_backup(State(paths): State<Paths>, Json(name): Json<String>) -> 
 
 async fn stage(State((paths, target)): State<(Paths, PathBuf)>, file: Bytes) -> Reply<()> {
     let write = || {
-        disk::check_room(&paths, file.len() as u64)?;
         fs::create_dir_all(disk::agent_folder(&paths))?;
         volume::write_atomically(&target, &file, 0o600)
     };

@@ -12,7 +12,7 @@ use kaniward_api::{layout::Paths, version::Minor};
 use kaniward_client::agent::Database;
 use tracing::info;
 
-use crate::disk::{self, agent_folder};
+use crate::disk::agent_folder;
 
 /// The suffixes of SQLite's files. The database itself comes last, so that a move that is cut short never leaves an old
 /// write-ahead log beside a new database.
@@ -75,7 +75,6 @@ fn clear_incomplete(paths: &Paths) -> io::Result<PathBuf> {
 /// disk cannot cause good ones to be pruned.
 fn copy(paths: &Paths, folder: &Path) -> io::Result<()> {
     let staged = clear_incomplete(paths)?;
-    disk::check_room(paths, disk::usage(paths)?.database)?;
     let version = agent_folder(paths).join("version");
     let copy_version = |()| if version.exists() { copy_file(&version, &staged.join("version")) } else { Ok(()) };
     let copied = transfer(paths, &staged, copy_file).and_then(copy_version);

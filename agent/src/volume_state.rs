@@ -55,6 +55,8 @@ pub struct Record {
     pub empty: bool,
     /// When the node was last Ready with this database.
     pub last_served: Option<Timestamp>,
+    /// The database is a peer's backup, and the node has not been Ready with it yet.
+    pub is_behind: bool,
     /// Why the database seems to be a copy, if it does.
     pub suspicion: Option<String>,
     /// The ticket of the last order that had one.

@@ -43,13 +43,18 @@ impl Totp {
 impl Browser {
     /// The proxy must present `certificate`.
     pub fn new(proxy: SocketAddr, certificate: &str) -> Self {
+        Self::giving_up_after(Duration::from_secs(20), proxy, certificate)
+    }
+
+    /// One whose user reloads a page that takes longer than `timeout`.
+    pub fn giving_up_after(timeout: Duration, proxy: SocketAddr, certificate: &str) -> Self {
         let tls = pinned_client(&[Certificate::from_text(certificate.as_bytes()).unwrap()]).unwrap();
         let http = reqwest::Client::builder()
             .no_proxy()
             .resolve(HOST, proxy)
             .redirect(Policy::none())
             .pool_max_idle_per_host(0)
-            .timeout(Duration::from_secs(20))
+            .timeout(timeout)
             .tls_backend_preconfigured(tls);
         Self { http: http.build().unwrap(), cookies: Some(BTreeMap::new()) }
     }

@@ -352,6 +352,7 @@ impl Supervisor {
                 if is_final {
                     self.volume_state.change(|record| {
                         record.empty = is_empty;
+                        record.is_behind &= served.is_none();
                         record.last_served = served.or(record.last_served);
                     });
                 }

@@ -12,6 +12,7 @@ use super::{Supervisor, TICK, state::OrderFailure};
 use crate::{
     backup::LiveBackup,
     config::Mode,
+    disk,
     process::Process,
     request::{Refusal, failed},
     volume::{self, Keep},
@@ -124,6 +125,24 @@ impl Supervisor {
         } else {
             Err(Refusal::Stale("the node holds data by now".to_owned()))
         }
+    }
+
+    /// Stops a server whose database is about to be replaced with a peer's.
+    pub(super) async fn stop_for_refill(&mut self) -> Result<(), Refusal> {
+        const REASON: &str = "it is being refreshed";
+        // One that serves is not given up for a second database that would leave it no room to write. One that does not
+        // serve has nothing to lose by trying.
+        if self.health().is_ok() {
+            let usage = disk::usage(&self.settings.paths).map_err(failed)?;
+            usage
+                .check_room(usage.database)
+                .map_err(|why| failed(format!("there is no room for a second database: {why}")))?;
+        }
+        if self.mark_unready(REASON) {
+            self.drain().await;
+            self.flush_to_peers().await;
+        }
+        self.stop_server(REASON).await.map_err(failed)
     }
 
     /// Says how far a long order is, for the Kanidm's status.

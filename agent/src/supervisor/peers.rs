@@ -11,7 +11,11 @@ use super::{
     EXAMINATION_PERIOD, Supervisor,
     state::{FinalBeat, PeerState},
 };
-use crate::{config::Mode, readiness, replication::HeartbeatClient};
+use crate::{
+    config::Mode,
+    readiness,
+    replication::{Age, HeartbeatClient},
+};
 
 const UNSETTLED_PERIOD: Duration = Duration::from_millis(500);
 /// A node whose volume has not served for this long waits longer for its peers before it serves alone.
@@ -54,6 +58,17 @@ impl Supervisor {
         self.peers = peers;
     }
 
+    fn age(&self) -> Age {
+        let record = &self.volume_state.record;
+        if record.is_behind {
+            Age::Seed
+        } else if record.last_served.is_some_and(|at| Timestamp::now().duration_since(at) > STALE_AFTER) {
+            Age::Stale
+        } else {
+            Age::Recent
+        }
+    }
+
     /// Detects a clone by its replication certificate, which names the pod that it was made for. This works even if the
     /// database was copied without the agent's record.
     fn clone_by_certificate(&self) -> Option<String> {
@@ -91,12 +106,7 @@ impl Supervisor {
         }
         match (&process.mode, peers.final_beat) {
             (Mode::Serving, _) => {
-                let is_stale = self
-                    .volume_state
-                    .record
-                    .last_served
-                    .is_some_and(|at| Timestamp::now().duration_since(at) > STALE_AFTER);
-                peers.sync.update(&client, cluster, Minor::parse(&process.version), is_stale).await;
+                peers.sync.update(&client, cluster, Minor::parse(&process.version), self.age()).await;
                 peers.is_trusted |= peers.sync.health().is_ok() && self.clone_by_certificate().is_none();
             }
             (Mode::Leaving, None) => {

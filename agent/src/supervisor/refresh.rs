@@ -34,7 +34,7 @@ impl Supervisor {
         drop(dialled.map_err(|error| failed(format!("cannot reach {}: {error}", supplier.address)))?);
 
         self.report_activity("copying its old database");
-        self.stop_server("it is being refreshed").await.map_err(failed)?;
+        self.stop_for_refill().await?;
         if let Err(error) = block_in_place(|| volume::begin_refresh(&self.settings.paths)) {
             if !old.holds_data {
                 return Err(failed(format!("cannot write to the data volume: {error}")));

@@ -70,7 +70,7 @@ impl Supervisor {
                 backup.contents.domain_uuid, seed.domain_uuid
             )));
         }
-        self.stop_server("it is being refreshed").await.map_err(failed)?;
+        self.stop_for_refill().await?;
         let mut identity = self.own_identity().await;
         identity.uuid = Uuid::new_v4().to_string();
         let file =
@@ -79,6 +79,7 @@ impl Supervisor {
         let keep_old = Keep::when_replaced(old, &seed.domain_uuid);
         self.replace(Replacement { backup: &backup, file: &file, epoch: seed.epoch.as_ref(), keep_old, ticket })
             .await?;
+        self.volume_state.change(|record| record.is_behind = true);
         info!(entries = backup.contents.entry_count, server = identity.uuid, "seeded the database");
         Ok(())
     }

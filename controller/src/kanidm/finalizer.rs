@@ -32,14 +32,17 @@ use crate::{
     runtime::{Error, finalizers, kube::Mode},
 };
 
-/// Adds the finalizer and the instance id, if the object lacks them.
+/// Adds the finalizer and the instance id, if the object lacks them. `object` gets the id even if the write is
+/// refused: every attempt chooses the same one, so the pass can go on with it.
 pub async fn ensure(context: &Context, object: &mut DynamicObject) -> Result<(), Error> {
     let id = annotations::get(&object.metadata, INSTANCE_ID);
     if finalizers::has(&object.metadata, FINALIZER) && id.is_some() {
         return Ok(());
     }
+    let id = id.or(object.metadata.uid.as_deref()).unwrap_or_default().to_owned();
     let mut changes = finalizers::adding(&object.metadata, FINALIZER);
-    changes["metadata"]["annotations"] = json!({INSTANCE_ID: id.or(object.metadata.uid.as_deref())});
+    changes["metadata"]["annotations"] = json!({INSTANCE_ID: id});
+    object.annotations_mut().insert(INSTANCE_ID.to_owned(), id);
     *object = patch(context, object, &changes).await?;
     Ok(())
 }

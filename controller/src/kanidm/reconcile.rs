@@ -15,7 +15,7 @@ use super::{
     failover::Failovers,
     finalizer,
     observe::{self, Observed, cluster_state, pods},
-    plan::{self, Step, spec},
+    plan::{self, Seeding, Step, spec},
     provision::{self, mail},
     render,
     secrets::AgentCertificates,
@@ -140,8 +140,7 @@ impl Reconciler<'_> {
             .then(Blocker::paused)
             .or_else(|| self.takeover.unfinished(kanidm))
             .or_else(|| spec::invalid(&findings))
-            .or_else(|| observed.name_taken().cloned())
-            .or_else(|| without_instance_id(kanidm, &finalized));
+            .or_else(|| observed.name_taken().cloned());
         if freeze.is_none() {
             let logins = &mut self.cache.provision.logins;
             match self.takeover.begin(context.pass(kanidm), &mut observed, logins, now).await {
@@ -163,6 +162,8 @@ impl Reconciler<'_> {
             None => Box::pin(self.apply_children(pass, &mut observed, &mut outcome, now)).await?,
         }
         let state = cluster_state(pass.kanidm, &observed, now)?;
+        let is_asked_for = |seeding: &Seeding| seeding.ticket.is_none() || seeding.ticket == state.refresh;
+        self.cache.orders.retain_seeds(|seeding| outcome.freeze.is_none() && is_asked_for(seeding));
         outcome.plan = plan::decide(&state);
         self.failovers.update(pass, &state);
         self.cache.report_metrics.publish(metrics::of_reports(&pass.key(), &state));
@@ -276,13 +277,6 @@ impl Reconciler<'_> {
         }
         Ok(())
     }
-}
-
-/// An admin Secret that is made without the id could never be recognised as this Kanidm's.
-fn without_instance_id(kanidm: &Kanidm, finalized: &Result<(), Error>) -> Option<Blocker> {
-    let error =
-        finalized.as_ref().err().filter(|_| annotations::get(&kanidm.metadata, annotations::INSTANCE_ID).is_none())?;
-    Some(Blocker::new(STEP_FAILED, format!("Adding the annotation {}: {error}", annotations::INSTANCE_ID)))
 }
 
 /// Records an Event for each step that has worked.

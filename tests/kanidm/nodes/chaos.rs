@@ -166,7 +166,7 @@ fn no_replicated_write_is_lost_and_no_pod_is_ready_without_the_data() {
         };
         let log_in = |_| {
             sleep(Duration::from_secs(1));
-            cluster.log_in().ok().map(|()| Instant::now())
+            cluster.try_to_log_in().ok().map(|()| Instant::now())
         };
         let with_writes = || meanwhile(|number| client.write(number), inflict_all);
         let with_checks = || meanwhile(|_| client.check_ready_pods(), with_writes);

@@ -32,23 +32,40 @@ impl Cluster<'_> {
 
 fn each_node_is_drained_under_a_stream_of_logins() {
     on_workers("drained", |cluster| {
-        let mut switches = 0;
-        for worker in WORKERS {
-            let before = cluster.active();
+        // Returns the numbers of the logins that failed.
+        let drain = |worker: &str, marker: &str, prepare: &dyn Fn()| {
             let drain_and_return = || {
+                prepare();
                 cluster.drain(worker);
                 cluster.site.run(&format!("uncordon {worker}"));
-                cluster.await_whole(worker);
+                cluster.await_whole(marker);
             };
             let ((), logins) = meanwhile(|_| cluster.log_in(), drain_and_return);
-            // A login lives in one server's memory, so the one that is under way as the proxy switches may fail.
-            let has_switched = usize::from(cluster.active() != before);
-            let failed: Vec<_> = logins.iter().filter_map(|login| login.as_ref().err()).collect();
+            let failed: Vec<_> = (0..logins.len()).filter(|number| logins[*number].is_err()).collect();
             eprintln!("draining {worker}: {} of {} logins failed", failed.len(), logins.len());
-            assert!(failed.len() <= has_switched && logins.len() > 5, "{failed:?}");
-            switches += has_switched;
+            assert!(logins.last().unwrap().is_ok());
+            failed
+        };
+        for worker in WORKERS {
+            let has_clients = cluster.node_of(&cluster.active()) == worker;
+            let failed = drain(worker, worker, &|| {});
+            // The eviction can come before the switch, and Traefik then has no server until it takes up the next change.
+            assert!(has_clients || failed.is_empty(), "{failed:?}");
+            assert!(failed.windows(2).all(|pair| pair[1] == pair[0] + 1), "one failed after the switch: {failed:?}");
         }
-        assert!(switches > 0);
+
+        let active = cluster.active();
+        let worker = cluster.node_of(&active);
+        let cordon_first = || {
+            cluster.site.run(&format!("cordon {worker}"));
+            until("the switch", || Ok(cluster.active() != active)).unwrap();
+            let logins =
+                || cluster.site.requests_to(&cluster.active()).iter().filter(|each| *each == "POST /v1/auth").count();
+            let before = logins();
+            until("the proxy to follow", || Ok(logins() > before + 12)).unwrap();
+        };
+        // A login lives in one server's memory, so the one that is under way as the proxy switches may fail.
+        assert!(drain(&worker, "cordoned", &cordon_first).len() <= 1);
     });
 }
 
@@ -66,7 +83,7 @@ fn logins_return_before_a_dead_node_is_noticed_and_its_old_pod_changes_nothing()
             on_worker("kill", &worker);
             let killed = Instant::now();
             until("the switch", || Ok(cluster.active() != pod)).unwrap();
-            eventually("a login", || cluster.log_in()).unwrap();
+            eventually("a login", || cluster.try_to_log_in()).unwrap();
             eprintln!("a login worked {:.1?} after the node died; with the leader: {has_leader}", killed.elapsed());
             assert!(cluster.is_node_ready(&worker), "Kubernetes noticed first");
 

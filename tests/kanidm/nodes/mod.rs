@@ -3,7 +3,7 @@
 pub mod chaos;
 pub mod failures;
 
-use std::{collections::BTreeSet, process::Command};
+use std::{collections::BTreeSet, process::Command, time::Duration};
 
 use anyhow::Result;
 use kaniward_harness::{Kubectl, LEASE, eventually, repository, until};
@@ -77,6 +77,13 @@ fn spread_operator(operator: &Kubectl) {
 impl Cluster<'_> {
     fn log_in(&self) -> Result<()> {
         Browser::new(self.traefik.address, &self.site.tls.certificate).log_in("admin", &self.password)
+    }
+
+    /// The same without waiting long, since a proxy does wait for a server whose node has died.
+    fn try_to_log_in(&self) -> Result<()> {
+        let timeout = Duration::from_secs(3);
+        Browser::giving_up_after(timeout, self.traefik.address, &self.site.tls.certificate)
+            .log_in("admin", &self.password)
     }
 
     fn node_of(&self, pod: &str) -> String {

@@ -77,6 +77,14 @@ impl Orders {
         results
     }
 
+    /// Gives up each seed that is no longer wanted. An agent that has its order already finishes it.
+    pub fn retain_seeds(&mut self, is_wanted: impl Fn(&Seeding) -> bool) {
+        self.running.retain(|_, running| match &running.step.action {
+            Action::Seed { seeding, .. } => is_wanted(seeding),
+            _ => true,
+        });
+    }
+
     /// Whether this step is under way.
     pub fn has(&self, step: &Step) -> bool {
         self.running.values().any(|running| running.step == *step)

@@ -84,22 +84,24 @@ fn decide_for_servers(state: &ClusterState) -> Plan {
     }
     let [domain, refresh, rollout, scale, volumes] =
         [domain::decide, refresh::decide, rollout::decide, scale::decide, volumes::decide].map(|decide| decide(state));
-    // A change of domain makes what was observed useless for anything else.
-    let mut steps = domain.steps;
-    // A note in the pin's history is no change of domain, and a refusal to store it must not keep a server empty.
+    // A change of domain makes what was observed useless for anything else. A note in the pin's history does not.
     let is_note = |step: &Step| matches!(&step.action, Action::Pin(pin) if pin.uuid == state.pin.uuid);
-    if !steps.is_empty() && steps.iter().all(is_note) {
-        steps.extend(refresh.steps);
-    } else if steps.is_empty() {
+    let mut steps = domain.steps;
+    if steps.iter().all(is_note) {
         // A refresh restarts the server anyway, so a node that gets one is not also rolled.
         let is_free = |step: &Step| refresh.steps.iter().all(|other| other.action.node() != step.action.node());
-        steps.extend(scale.steps.into_iter().chain(rollout.steps.into_iter().filter(is_free)));
-        steps.extend(refresh.steps);
-        // A node that loses its volume needs nothing else.
-        steps.retain(|step| volumes.steps.iter().all(|other| other.action.node() != step.action.node()));
-        // It counts on the other servers staying up, so their pods are not replaced in the same pass.
-        steps.retain(|step| volumes.steps.is_empty() || !matches!(step.action, Action::Replace { .. }));
-        steps.extend(volumes.steps);
+        let mut others: Vec<_> = scale.steps.into_iter().chain(rollout.steps.into_iter().filter(is_free)).collect();
+        others.extend(refresh.steps);
+        if !steps.is_empty() {
+            // Pods and claims go only once the history is stored. Healing goes on even if that is refused.
+            others.retain(|step| step.action.orders().is_some());
+        }
+        for replacement in volumes.steps {
+            // It counts on the servers that are Ready staying so.
+            others.retain(|step| step.action.node() != replacement.action.node() && !stops_ready_server(state, step));
+            others.push(replacement);
+        }
+        steps.extend(others);
     }
     if steps.is_empty() {
         steps.extend(references::decide(state));
@@ -112,4 +114,8 @@ fn decide_for_servers(state: &ClusterState) -> Plan {
         scale: scale.blocker,
         volumes: volumes.blocker,
     }
+}
+
+fn stops_ready_server(state: &ClusterState, step: &Step) -> bool {
+    state.nodes.iter().any(|node| step.action.stops() == Some(&node.name) && node.is_ready())
 }

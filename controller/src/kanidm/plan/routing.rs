@@ -97,7 +97,9 @@ impl Fitness {
         }
         Self {
             is_ready: true,
-            is_staying: node.wanted && steps.iter().all(|step| step.action.stops() != Some(&node.name)),
+            is_staying: node.wanted
+                && !node.awaits_seed()
+                && steps.iter().all(|step| step.action.stops() != Some(&node.name)),
             has_pages: node.role != Role::WriteReplicaNoUi,
             is_uncordoned: node.pod.as_ref().is_some_and(|pod| !pod.cordoned),
         }

@@ -77,7 +77,8 @@ impl ClusterState {
 
     /// The members that their agents call Ready, the preferred writer first.
     pub fn serving(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| self.is_trusted(node) && node.reports(|report| report.unready.is_none()))
+        let is_serving = |node: &Node| node.reports(|report| report.unready.is_none()) && !node.awaits_seed();
+        self.nodes.iter().filter(move |node| self.is_trusted(node) && is_serving(node))
     }
 
     /// Whether a node may be sent writes. A read-only one keeps them to itself, which is fine only if all do.

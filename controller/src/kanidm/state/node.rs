@@ -185,6 +185,11 @@ impl Node {
         self.pending_order.is_some() || self.reports(|report| report.activity.is_some())
     }
 
+    /// Whether its database is about to be replaced, although it may still serve.
+    pub fn awaits_seed(&self) -> bool {
+        matches!(self.pending_order, Some(PendingOrder::Seed(_)))
+    }
+
     pub fn disk(&self) -> Option<&DiskUsage> {
         self.report.as_ref().ok()?.disk.as_ref()
     }

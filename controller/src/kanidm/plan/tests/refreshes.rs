@@ -141,4 +141,15 @@ fn a_server_that_has_been_told_to_stop_counts_as_stopped() {
 fn a_note_in_the_pin_does_not_hold_a_refresh_up() {
     let plan = decide(&state(Some("x"), [empty("a-0").on("1.10.6"), member("a-1").on("1.10.6")]));
     assert_eq!(outcome(&Decision { steps: plan.steps, blocker: None }), "pin x, a-0 from a-1");
+    let plan = decide(&state(Some("x"), [empty("a-0").on("1.10.6"), member("a-1").on("1.10.6").misconfigured()]));
+    assert_eq!(outcome(&Decision { steps: plan.steps, blocker: None }), "pin x, ServerRestarted a-1");
+}
+
+#[test]
+fn a_server_that_awaits_its_seed_gets_neither_writes_nor_clients() {
+    let awaiting = Node { pending_order: Some(PendingOrder::Seed("a-1".to_owned())), ..member("a-0") };
+    let nodes = [awaiting, member("a-1").with_pod(|pod| pod.cordoned = true)];
+    let state = ClusterState { has_active_routing: true, active: Some("a-1".to_owned()), ..state(Some("x"), nodes) };
+    assert_eq!(state.writer().unwrap().name, "a-1");
+    assert_eq!(decide(&state).steps, []);
 }

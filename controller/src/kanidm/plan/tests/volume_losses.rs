@@ -31,7 +31,16 @@ fn status_names_the_claim_the_cause_and_the_cure() {
 fn a_claim_is_never_replaced_while_it_may_hold_the_only_copy() {
     let beating = |node: Node, beat| node.reporting(|report| report.beats = [("a-0".to_owned(), beat)].into());
     let doomed = Node { claim: None, terminating_claim: Some("another".to_owned()), ..member("a-1") };
-    let cases: [(&[Node], &str); 12] = [
+    let cases: [(&[Node], &str); 15] = [
+        (&[silent("a-0"), member("a-1")], volumes::REFUSED),
+        (&[member("a-0"), beating(member("a-1"), 5)], volumes::REFUSED),
+        (
+            &[
+                member("a-0").unready().reporting(|report| (report.database, report.failing) = (None, true)),
+                member("a-1"),
+            ],
+            REPLACED,
+        ),
         (&[lost("a-0", 0), member("a-1")], REPLACED),
         (&[lost("a-0", 0), member("ro-0")], REPLACED),
         (&[empty("a-0")], REPLACED),
@@ -89,4 +98,12 @@ fn space_is_unknown_until_an_agent_has_measured_it() {
     assert_eq!(reason(&[silent("a-0")]), Some("Untested"));
     assert_eq!(reason(&[silent("a-0"), member("a-1").sized(10, 500)]), None);
     assert_eq!(reason(&[member("a-0").sized(10, 100), member("a-1").sized(10, 500)]), Some("DiskNearlyFull"));
+}
+
+#[test]
+fn the_server_that_keeps_the_data_is_not_stopped_in_the_same_pass() {
+    for holder in [member("a-1").misconfigured(), member("a-1").outdated()] {
+        let steps = decide(&asked(&[lost("a-0", 0), holder])).steps;
+        assert_eq!(outcome(&Decision { steps, blocker: None }), REPLACED);
+    }
 }
