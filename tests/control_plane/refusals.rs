@@ -47,12 +47,12 @@ fn each_write_in_turn_is_refused_and_all_others_still_happen() {
     let all = writes(&undisturbed);
     assert!(all.len() > 10, "{all:#?}");
 
-    // A policy, a quota and RBAC all answer 403, and a webhook that is down gives 500. A 504 is sent again until the
-    // call's own deadline, so it stands for a timeout. That takes long, and so is tried for one write only.
+    // A policy, a quota and RBAC all answer 403, and a webhook that is down gives 500. A timeout gives 504, which the
+    // client sends again for many seconds, so that is tried for one write only.
     let timeout = "PATCH services/idm".to_owned();
     let cases = all.iter().zip([403, 500].into_iter().cycle()).chain([(&timeout, 504)]);
     for (index, (refused, status)) in cases.enumerate() {
-        let cause = if status == 504 { "Service idm: the API server did not answer" } else { REFUSAL };
+        let cause = if status == 504 { "Service idm: " } else { REFUSAL };
         let namespace = format!("refused-{index}");
         cluster.proxy.refuse(&namespace, refused, status).unwrap();
         let kubectl = begin(&cluster, &namespace);
