@@ -75,7 +75,11 @@ fn longest_gap(attempts: Vec<Option<Instant>>) -> Duration {
 /// Makes a scheduled backup, and prints what it costs. Returns its name.
 fn measure_backup(site: &Site) -> String {
     let volume = site.volume("kanidm-data-idm-main-0");
-    let server = memory_of("^/sbin/kanidmd server", "RssAnon:");
+    let made = || {
+        let mut files = fs::read_dir(volume.join("backups")).ok()?.flatten();
+        files.find(|file| file.path().extension().is_some_and(|extension| extension == "gz"))
+    };
+    let server = memory_of("kanidmd server$", "RssAnon:");
     let probe = |number| {
         let write = site.as_admin(PODS[0], "idm_admin", |session| {
             let body = json!({"attrs": {"displayname": [format!("{number}")]}});
@@ -87,12 +91,12 @@ fn measure_backup(site: &Site) -> String {
     let (time, probes) = meanwhile(probe, || {
         sleep(Duration::from_secs(1));
         let start = Instant::now();
-        site.change(&json!({"backup": {"schedule": "@yearly"}}));
-        wait(|| site.run("logs idm-main-0 --tail=500").contains("made a backup"));
+        site.change(&json!({"backup": {"schedule": "@daily"}}));
+        wait(|| made().is_some());
         start.elapsed()
     });
     site.change(&json!({"backup": null}));
-    let file = fs::read_dir(volume.join("backups")).unwrap().next().unwrap().unwrap();
+    let file = made().unwrap();
     println!(
         "  database {} MiB, file {} MiB, server {server} MiB; a backup takes {time:.1?} and {} MiB, and the agent {} MiB",
         fs::metadata(volume.join("kanidm.db")).unwrap().len() >> 20,

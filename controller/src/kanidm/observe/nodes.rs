@@ -46,6 +46,9 @@ pub async fn ask_agent(pod: &Pod, certificates: Option<&AgentCertificates>) -> R
     let ask = async {
         let agent = Agent::new(address, certificates)?;
         let report = agent.report().await?;
+        if report.pod.is_empty() {
+            return Err(Error::Precondition("it is starting".to_owned()));
+        }
         // Addresses are reused, so the answer may come from another pod.
         if report.pod != pod.name_any() {
             return Err(Error::Precondition(format!("its address is now that of {}", report.pod)));
