@@ -1,4 +1,6 @@
 //! What healing and backups cost at company size, against Kanidm's own restore of the same database.
+//!
+//! `KANIWARD_BENCH_PERSONS` lists the sizes. Kanidm's restore grows with their square, so 100,000 takes hours.
 
 use std::{
     fs,
@@ -19,7 +21,7 @@ use crate::{
 crate::tests![healing];
 
 /// Longer than any step takes on a slow machine.
-const PATIENCE: Duration = Duration::from_hours(1);
+const PATIENCE: Duration = Duration::from_hours(6);
 
 fn wait(is_so: impl Fn() -> bool) {
     let start = Instant::now();
@@ -98,9 +100,9 @@ fn measure_backup(site: &Site) -> String {
     site.change(&json!({"backup": null}));
     let file = made().unwrap();
     println!(
-        "  database {} MiB, file {} MiB, server {server} MiB; a backup takes {time:.1?} and {} MiB, and the agent {} MiB",
+        "  database {} MiB, file {} KiB, server {server} MiB; a backup takes {time:.1?} and {} MiB, and the agent {} MiB",
         fs::metadata(volume.join("kanidm.db")).unwrap().len() >> 20,
-        file.metadata().unwrap().len() >> 20,
+        file.metadata().unwrap().len() >> 10,
         probes.iter().map(|(_, peak, _)| peak).max().unwrap(),
         memory_of("kaniward agent run", "VmHWM:"),
     );
@@ -166,6 +168,6 @@ fn measure(persons: usize) {
 }
 
 fn healing() {
-    let sizes = std::env::var("KANIWARD_BENCH_PERSONS").unwrap_or_else(|_| "1000,10000,100000".to_owned());
+    let sizes = std::env::var("KANIWARD_BENCH_PERSONS").unwrap_or_else(|_| "1000,10000".to_owned());
     sizes.split(',').for_each(|persons| measure(persons.parse().unwrap()));
 }
