@@ -53,14 +53,14 @@ fn a_large_directory_joins_heals_and_is_refreshed_under_writes() {
 
 fn a_backup_that_needs_too_much_memory_spares_the_server() {
     let site = Site::populated("memory", &replicas(1), 10_000);
-    let group = json!({"name": "main", "replicas": 1, "resources": {"limits": {"memory": "256Mi"}}});
+    let group = json!({"name": "main", "replicas": 1, "resources": {"limits": {"memory": "192Mi"}}});
     let old = site.pod_uid(PODS[0]);
     site.change(&json!({"replicaGroups": [group]}));
     until("the new pod", || Ok(site.kubectl.text("pod/idm-main-0", "/metadata/uid")? != old)).unwrap();
     site.await_ready();
     site.change(&json!({"backup": {"schedule": "@daily"}}));
     let message = site.await_condition("BackupsWorking", "BackupFailed");
-    assert!(message.contains("needs more memory than the container's limit of 256.0 MiB"), "{message}");
+    assert!(message.contains("needs more memory than the container's limit of 192.0 MiB"), "{message}");
     assert_eq!(site.run("get pod idm-main-0 -o jsonpath={.status.containerStatuses[0].restartCount}"), "0");
     assert_eq!(site.starts(PODS[0]), 1);
     site.assert_witness(PODS[0]);
