@@ -120,36 +120,39 @@ fn measure(persons: usize) {
     let site = Site::populated(&format!("bench-{persons}"), &replicas(1), persons);
     println!("{persons} persons");
     let name = measure_backup(&site);
-    let (baseline, peak) =
-        own_restore(&fs::read(site.volume("kanidm-data-idm-main-0").join("backups").join(&name)).unwrap());
-    let allowed = baseline * 2 + Duration::from_secs(30);
-    println!("  Kanidm's own restore takes {baseline:.1?} and {peak} MiB, so the target is {allowed:.1?}");
+    let file = fs::read(site.volume("kanidm-data-idm-main-0").join("backups").join(&name)).unwrap();
 
-    let time = |what: &str, work: &dyn Fn()| {
+    let time = |work: &dyn Fn()| {
         let start = Instant::now();
         work();
-        println!(
-            "  {what:<20} {:6.1?}, {:.2} of the target",
-            start.elapsed(),
-            start.elapsed().div_duration_f64(allowed)
-        );
+        let time = start.elapsed();
         wait(|| site.kubectl.get(IDM).unwrap()["status"]["conditions"][0]["reason"] == "Ready");
+        time
     };
     let answers = |_| {
         let is_up = site.is_pod_ready(PODS[0]) && site.client(PODS[0]).and_then(|client| client.ping()).is_ok();
         is_up.then(Instant::now)
     };
-    let ((), attempts) = meanwhile(answers, || {
-        time("joining", &|| {
-            site.change(&replicas(2)["spec"]);
-            wait(|| site.is_pod_ready(PODS[1]));
-        });
-    });
-    println!("  meanwhile the only server is away for {:.1?}", longest_gap(attempts));
-    time("healing a lost disk", &|| {
+    let join = || {
+        site.change(&replicas(2)["spec"]);
+        wait(|| site.is_pod_ready(PODS[1]));
+    };
+    let (joining, attempts) = meanwhile(answers, || time(&join));
+    assert!(site.has_person(PODS[1], &format!("p{}", persons - 1)).unwrap());
+    println!("  a second server joins in {joining:.1?}, and the first is away for {:.1?}", longest_gap(attempts));
+
+    let (baseline, peak) = own_restore(&file);
+    let allowed = baseline * 2 + Duration::from_secs(30);
+    println!("  Kanidm's own restore takes {baseline:.1?} and {peak} MiB, so the target is {allowed:.1?}");
+    let report = |what: &str, time: Duration| {
+        println!("  {what:<20} {time:6.1?}, {:.2} of the target", time.div_duration_f64(allowed));
+    };
+    report("joining", joining);
+    let heal = || {
         site.lose_disk(PODS[1]);
         wait(|| site.is_pod_ready(PODS[1]));
-    });
+    };
+    report("healing a lost disk", time(&heal));
     assert!(site.has_person(PODS[1], &format!("p{}", persons - 1)).unwrap());
 
     let restore = site.restore("rewind", &json!({"local": {"fileName": name}}));
@@ -158,12 +161,10 @@ fn measure(persons: usize) {
     site.kubectl.create(&restore).unwrap();
     wait(|| ["RebuildingReplicas", "Failed"].contains(&phase().as_str()));
     wait(|| site.is_pod_ready(PODS[0]));
-    let first = start.elapsed();
+    report("restoring one server", start.elapsed());
     wait(|| ["Completed", "Failed"].contains(&phase().as_str()));
     site.await_end(&restore, "Completed");
-    for (what, time) in [("restoring one server", first), ("restoring both", start.elapsed())] {
-        println!("  {what:<20} {time:6.1?}, {:.2} of the target", time.div_duration_f64(allowed));
-    }
+    report("restoring both", start.elapsed());
     site.delete();
 }
 

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use fastrand::Rng;
 use kaniward_client::Error;
-use kaniward_harness::{eventually, until};
+use kaniward_harness::eventually;
 use reqwest::Method;
 use secrecy::SecretString;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use super::{Cluster, on_worker, on_workers, spread_operator};
 use crate::{
     client::block_on,
     cluster::{IDM, PODS},
-    large::{await_agreement, meanwhile},
+    large::{Contents, await_agreement, meanwhile},
 };
 
 crate::tests![; alone: no_replicated_write_is_lost_and_no_pod_is_ready_without_the_data];
@@ -172,12 +172,13 @@ fn no_replicated_write_is_lost_and_no_pod_is_ready_without_the_data() {
         let with_checks = || meanwhile(|_| client.check_ready_pods(), with_writes);
         let (((faults, writes), checks), logins) = meanwhile(log_in, with_checks);
 
-        until("every pod", || Ok(PODS.iter().all(|pod| cluster.site.is_pod_ready(pod)))).unwrap();
-        let contents = await_agreement(|| PODS.iter().map(|pod| cluster.site.export_by_hand(pod)).collect());
+        cluster.await_whole("end");
+        let export_all = || PODS.iter().map(|pod| cluster.site.export_by_hand(pod)).collect::<Vec<_>>();
+        let servers: Vec<_> = export_all().iter().map(|file| Contents::read(file).unwrap()).collect();
         let with =
             |outcome: bool| (0..writes.len()).filter(|number| writes[*number] == Some(outcome)).collect::<Vec<_>>();
-        let lost =
-            |numbers: &[usize]| numbers.iter().filter(|number| !contents.has_person(&format!("w{number}"))).count();
+        let is_everywhere = |number: &usize| servers.iter().all(|server| server.has_person(&format!("w{number}")));
+        let lost = |numbers: &[usize]| numbers.iter().filter(|number| !is_everywhere(number)).count();
         let replicated = with(true);
         let unconfirmed = with(false);
         let worked: Vec<_> = logins.iter().flatten().collect();
@@ -196,5 +197,6 @@ fn no_replicated_write_is_lost_and_no_pod_is_ready_without_the_data() {
         assert!(!replicated.is_empty() && answers > 0);
         assert_eq!(lost(&replicated), 0);
         assert!(lacking.is_empty(), "{lacking:?}");
+        await_agreement(export_all);
     });
 }
