@@ -3,7 +3,7 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use kaniward_api::layout;
 
 /// Admission webhook and controllers for the Kanidm identity server.
@@ -71,6 +71,10 @@ pub enum Command {
     ResetLink(ResetLinkOptions),
     /// Back a Kanidm up, and wait until the backup has passed a trial restore
     Backup(BackupOptions),
+    /// List the backups in a repository, or download one. With --filename it needs no cluster
+    Backups(BackupsOptions),
+    /// Take a Kanidm back to a backup, after showing what that loses
+    Restore(RestoreOptions),
     /// Serve admission, and run the controllers while this replica leads
     ///
     /// Its Service, CA Secret and Lease are in --namespace, or else in $POD_NAMESPACE.
@@ -231,6 +235,12 @@ pub struct BackupOptions {
     /// The name of the KanidmBackup [default: the Kanidm's, and the time]
     #[arg(long)]
     pub name: Option<String>,
+    /// The KanidmBackupRepository to write to, in place of a claim
+    #[arg(long, conflicts_with_all = ["claim", "ldif"])]
+    pub repository: Option<String>,
+    /// Write it to this new file instead, unencrypted. It is read to its end, but gets no trial restore
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "repository", "claim", "snapshot_class", "ldif"])]
+    pub download: Option<PathBuf>,
     /// An existing claim to write to [default: a new one]
     #[arg(long)]
     pub claim: Option<String>,
@@ -246,6 +256,59 @@ pub struct BackupOptions {
     /// The format
     #[arg(short, long, default_value = "text")]
     pub output: Output,
+}
+
+#[derive(Args)]
+pub struct BackupsOptions {
+    /// The KanidmBackupRepository [default: the only one]
+    pub repository: Option<String>,
+    /// Take it from these manifests, and its Secrets too or else variables such as AWS_ACCESS_KEY_ID
+    #[arg(short, long, value_name = "PATH")]
+    pub filename: Vec<PathBuf>,
+    /// A file with a master key or with age identities
+    #[arg(long, value_name = "FILE")]
+    pub key: Vec<PathBuf>,
+    /// The URL at which this machine reaches an S3 store, if that is not the repository's
+    #[arg(long, value_name = "URL")]
+    pub endpoint: Option<String>,
+    /// Only the backup whose id starts with this
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Download and decrypt each one, and compare it with its manifest
+    #[arg(long)]
+    pub verify: bool,
+    /// Write the newest one, or that with --id, to this new file, decrypted
+    #[arg(long, value_name = "FILE", conflicts_with = "verify")]
+    pub download: Option<PathBuf>,
+    /// The format
+    #[arg(short, long, default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("source").required(true))]
+pub struct RestoreOptions {
+    /// The Kanidm
+    #[arg(value_name = "NAME")]
+    pub kanidm: String,
+    /// The backup with this id
+    #[arg(long, group = "source")]
+    pub id: Option<String>,
+    /// The newest backup from before this time, such as 2026-03-14T09:00:00Z, 2h ago, or now
+    #[arg(long, group = "source", value_name = "TIME", value_parser = past_time)]
+    pub before: Option<Timestamp>,
+    /// A backup file on this machine
+    #[arg(long, group = "source")]
+    pub file: Option<PathBuf>,
+    /// The KanidmBackupRepository, which also gets the current data [default: the only one]
+    #[arg(long, conflicts_with = "file")]
+    pub repository: Option<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// How long to wait
+    #[arg(long, default_value = "3h", value_parser = duration(1))]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]
@@ -293,6 +356,17 @@ pub enum AgentCommand {
         /// What to do, as the controller writes it
         json: String,
     },
+    /// Check, fill or search a repository
+    Repository {
+        /// What to do, as the controller writes it
+        json: String,
+        /// How long to wait first
+        #[arg(long, default_value_t = 0)]
+        delay_seconds: u32,
+        /// Up to how much longer, at random
+        #[arg(long, default_value_t = 0)]
+        jitter_seconds: u32,
+    },
 }
 
 #[derive(Args)]
@@ -333,6 +407,14 @@ fn duration(minimum: i64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
         Ok(_) => Err(format!("it must be at least {minimum}s")),
         Err(_) => Err("use hours, minutes or seconds, such as 12h or 90s".to_owned()),
     }
+}
+
+/// A time without an offset is refused, since a backup's clock and the user's may be hours apart.
+fn past_time(text: &str) -> Result<Timestamp, &'static str> {
+    let now = Timestamp::now();
+    let ago = || now.checked_add(text.parse::<SignedDuration>().ok().filter(SignedDuration::is_negative)?).ok();
+    let time = if text == "now" { Some(now) } else { text.parse().ok().or_else(ago) };
+    time.ok_or("give a time with its offset, such as 2026-03-14T09:00:00Z, an age such as \"36h ago\", or now")
 }
 
 fn plain_url(text: &str) -> Result<String, &'static str> {

@@ -5,11 +5,11 @@ mod commands;
 mod operator;
 mod telemetry;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
-use kaniward_api::layout::Paths;
+use kaniward_api::{layout::Paths, task::TaskResult};
 use tokio::{
     runtime,
     signal::unix::{SignalKind, signal},
@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use cli::{AgentCommand, Cli, Command};
-use commands::{backup, check, credentials, import, migrate, output::print, status};
+use commands::{backup, backups, check, credentials, import, migrate, output::print, restore, status};
 
 /// Every resync reads a whole directory and drops it again. glibc would keep that memory, once for each thread.
 #[global_allocator]
@@ -26,6 +26,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// The code with which clap exits on a usage error. `check` also uses it when it cannot run, since 1 means that it
 /// found errors.
 const USAGE_EXIT_CODE: u8 = 2;
+
+/// In a Job, the server program is on the image's path.
+const KANIDMD: &str = "kanidmd";
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -68,6 +71,8 @@ async fn execute(Cli { command, cluster, .. }: Cli) -> anyhow::Result<ExitCode> 
         Command::Password(options) => credentials::password(&cluster, &options).await,
         Command::ResetLink(options) => credentials::reset_link(&cluster, &options).await,
         Command::Backup(options) => backup::run(&cluster, options).await,
+        Command::Backups(options) => backups::run(&cluster, &options).await,
+        Command::Restore(options) => restore::run(&cluster, &options).await,
         Command::Run(options) => until_signalled(|stop| Box::pin(operator::run(&cluster, *options, stop))).await,
         Command::Migrate(options) => until_signalled(|stop| migrate::run(&cluster, options, stop)).await,
         Command::Crds => print(&serde_saphyr::to_string_multiple(&kaniward_api::crd::all())?),
@@ -84,7 +89,19 @@ async fn execute(Cli { command, cluster, .. }: Cli) -> anyhow::Result<ExitCode> 
 
 async fn agent(command: AgentCommand) -> anyhow::Result<()> {
     match command {
-        AgentCommand::Task { json } => until_signalled(async |stop| perform(&json, &stop).await).await,
+        AgentCommand::Task { json } => {
+            let task = serde_json::from_str(&json).context("that is not a task")?;
+            as_job(kaniward_agent::perform(&task, &Paths::under("/"), KANIDMD.as_ref())).await
+        }
+        AgentCommand::Repository { json, delay_seconds, jitter_seconds } => {
+            let task = serde_json::from_str(&json).context("that is not a task")?;
+            let delay = Duration::from_secs(u64::from(delay_seconds) + fastrand::u64(..=u64::from(jitter_seconds)));
+            as_job(async {
+                tokio::time::sleep(delay).await;
+                kaniward_agent::work_on_repository(&task, &Paths::under("/"), KANIDMD.as_ref()).await
+            })
+            .await
+        }
         AgentCommand::Install { directory } => kaniward_agent::install(&directory)
             .with_context(|| format!("cannot copy the agent to {}", directory.display())),
         AgentCommand::Run(options) => {
@@ -102,17 +119,17 @@ async fn agent(command: AgentCommand) -> anyhow::Result<()> {
 }
 
 /// The outcome becomes the container's termination message, which is where the controller reads it.
-async fn perform(json: &str, stop: &CancellationToken) -> anyhow::Result<()> {
-    let task = serde_json::from_str(json).context("that is not a task")?;
-    let paths = Paths::under("/");
-    let Some(outcome) = stop.run_until_cancelled(kaniward_agent::perform(&task, &paths, "kanidmd".as_ref())).await
-    else {
-        // This is the code of a process that SIGTERM ended. The Job tries again after any code but 1.
-        std::process::exit(143);
-    };
-    let message = outcome.as_ref().map_or_else(String::clone, |result| serde_json::json!(result).to_string());
-    std::fs::write("/dev/termination-log", message).context("cannot write the termination message")?;
-    outcome.map(drop).map_err(anyhow::Error::msg)
+async fn as_job(work: impl Future<Output = Result<TaskResult, String>>) -> anyhow::Result<()> {
+    until_signalled(async |stop| {
+        let Some(outcome) = stop.run_until_cancelled(Box::pin(work)).await else {
+            // This is the code of a process that SIGTERM ended. The Job tries again after any code but 1.
+            std::process::exit(143);
+        };
+        let message = outcome.as_ref().map_or_else(String::clone, |result| serde_json::json!(result).to_string());
+        std::fs::write("/dev/termination-log", message).context("cannot write the termination message")?;
+        outcome.map(drop).map_err(anyhow::Error::msg)
+    })
+    .await
 }
 
 /// Runs `program`, and asks it to stop on SIGTERM or SIGINT.

@@ -21,6 +21,8 @@ pub struct LiveBackup {
     pub domain_uuid: String,
     /// Its name in the backup folder, if it is to be stored.
     pub name: Option<String>,
+    /// If it has no name: among how many scheduled backups it is stored, as far as there is room. 0 stores nothing.
+    pub copies: usize,
     /// Backups take turns, since each needs several times the database's size in memory.
     pub turn: Arc<Mutex<()>>,
 }
@@ -41,13 +43,18 @@ impl LiveBackup {
             file,
             references: ReferenceCheck { at: Timestamp::now(), dangling: checked.dangling_references },
         };
-        let Some(name) = self.name else {
-            return Ok(made);
-        };
         let paths = self.settings.paths;
+        let Self { name, domain_uuid, copies, .. } = self;
         blocking(move || {
-            backup_folder::store(&paths, &name, &made.file).map_err(cannot("write to", &paths.backups()))?;
-            info!(name, "made a backup");
+            if let Some(name) = name {
+                store(&paths, &name, &made.file)?;
+            } else if copies > 0 {
+                // Whoever asked has another place for it, which a full volume must not keep it from.
+                match store(&paths, &backup_folder::scheduled_name(made.references.at), &made.file) {
+                    Ok(()) => rotate(&paths, &domain_uuid, copies),
+                    Err(why) => warn!(why, "cannot keep a copy of the backup"),
+                }
+            }
             Ok(made)
         })
         .await
@@ -58,12 +65,24 @@ impl LiveBackup {
         let paths = self.settings.paths.clone();
         let domain_uuid = self.domain_uuid.clone();
         let references = self.make().await?.references;
-        let is_own = move |file: &[u8]| domain_of(file).map(|found| found == domain_uuid);
-        let rotate = move || backup_folder::rotate(&paths, versions, is_own).map_err(|error| error.to_string());
-        if let Err(error) = blocking(rotate).await {
-            warn!(error, "cannot delete old backups");
-        }
-        Ok(references)
+        blocking(move || {
+            rotate(&paths, &domain_uuid, versions);
+            Ok(references)
+        })
+        .await
+    }
+}
+
+fn store(paths: &Paths, name: &str, file: &[u8]) -> Result<(), String> {
+    backup_folder::store(paths, name, file).map_err(cannot("write to", &paths.backups()))?;
+    info!(name, "made a backup");
+    Ok(())
+}
+
+fn rotate(paths: &Paths, domain_uuid: &str, versions: usize) {
+    let is_own = |file: &[u8]| domain_of(file).map(|found| found == domain_uuid);
+    if let Err(error) = backup_folder::rotate(paths, versions, is_own) {
+        warn!(%error, "cannot delete old backups");
     }
 }
 

@@ -22,6 +22,9 @@ const DATABASE_VARIABLES: [&str; 3] = ["KANIDM_CONFIG", "KANIDM_DB_FS_TYPE", "KA
 /// What a restore or a reindex logs, before it claims success, if no server could start on the result.
 const CANNOT_START: &str = "Unable to setup query server";
 
+/// In the error of a command that the agent has ended itself.
+pub const WAS_STOPPED: &str = "was stopped, as";
+
 /// The server program, with one configuration file.
 pub struct Kanidmd<'a> {
     program: &'a Path,
@@ -75,7 +78,7 @@ impl<'a> Kanidmd<'a> {
             () = watchdog::stalled(pid) => "it had stopped making progress".to_owned(),
             why = watchdog::out_of_memory() => why,
         };
-        Err(format!("`kanidmd {}` was stopped, as {why}", arguments[..2].join(" ")))
+        Err(format!("`kanidmd {}` {WAS_STOPPED} {why}", arguments[..2].join(" ")))
     }
 
     /// Its version, such as `1.10.5`.
@@ -94,11 +97,8 @@ impl<'a> Kanidmd<'a> {
         backup.map_err(|why| format!("Kanidm's backup is no good: {why}. {}", first_error(&stderr)))
     }
 
-    /// Restores a backup, and proves the result by backing it up again. The caller must make sure that no server has
-    /// the database open, because Kanidm does not check.
-    ///
-    /// `database verify` is no proof: it fails on every database that 1.11 created, and on a dangling reference.
-    pub async fn restore(&self, backup: &Backup, file: &[u8]) -> Result<(), String> {
+    /// Checks that this is the minor version that made a backup.
+    pub async fn check_version(&self, backup: &Backup) -> Result<(), String> {
         let own = self.version().await.map_err(cannot("run", self.program))?;
         let made_by = &backup.contents.kanidm_version;
         if Minor::parse(&own) != Minor::parse(made_by) {
@@ -106,6 +106,15 @@ impl<'a> Kanidmd<'a> {
                 "Kanidm {made_by} made the backup, and {own} cannot restore that. Use a Kanidm that runs {made_by}"
             ));
         }
+        Ok(())
+    }
+
+    /// Restores a backup, and proves the result by backing it up again. The caller must make sure that no server has
+    /// the database open, because Kanidm does not check.
+    ///
+    /// `database verify` is no proof: it fails on every database that 1.11 created, and on a dangling reference.
+    pub async fn restore(&self, backup: &Backup, file: &[u8]) -> Result<(), String> {
+        self.check_version(backup).await?;
         let path = self.config.with_file_name(if is_gzip(file) { "backup.json.gz" } else { "backup.json" });
         fs::write(&path, file).map_err(cannot("write", &path))?;
         let logged = self.rebuild(&["database", "restore", &path.to_string_lossy()]).await?;

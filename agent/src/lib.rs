@@ -5,7 +5,7 @@
 //! database.
 //!
 //! Start reading at `supervisor`: it is the one task that changes anything. `routes` passes requests to it, and answers
-//! from the `view` that it publishes. `task` is a separate entry point, for the Jobs of backups and restores.
+//! from the `view` that it publishes. `task` is a separate entry point, for the Jobs of backups, restores and repositories.
 
 mod backoff;
 mod backup;
@@ -38,7 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use settings::Settings;
 use supervisor::Supervisor;
-pub use task::perform;
+pub use task::{perform, work_on_repository};
 
 /// Copies this program into `directory`, from where the Kanidm container runs it.
 pub fn install(directory: &Path) -> io::Result<()> {

@@ -17,6 +17,9 @@ pub enum Request {
     /// Make a backup and return it, if the node is in this domain.
     Export {
         domain_uuid: String,
+        /// How many scheduled backups stay, if this one is to be stored among them.
+        keep: usize,
+
         reply: ReplySender<Vec<u8>>,
     },
 }

@@ -5,14 +5,16 @@ use std::{fs, io, path::PathBuf};
 use axum::{
     Json, Router,
     body::Bytes,
-    extract::{DefaultBodyLimit, Path, State},
+    extract::{DefaultBodyLimit, Path, Query, State},
     http::StatusCode,
     routing::{get, post, put},
 };
 use kaniward_api::layout::{Paths, is_file_name};
 use kaniward_client::agent::{
-    EXPORT_PATH, KEPT_PATH, ORDER_PATH, Order, Outcome, REPORT_PATH, Report, SEED_PATH, STAGE_PATH,
+    EXPORT_PATH, KEPT_PATH, ORDER_PATH, Order, Outcome, REPORT_PATH, Report, SEED_PATH, STAGE_PATH, UPLOAD_PATH,
+    upload_name,
 };
+use serde::Deserialize;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::block_in_place,
@@ -39,6 +41,10 @@ pub fn routes(view: watch::Receiver<View>, supervisor: Supervisor, paths: &Paths
         .route(ORDER_PATH, post(order).with_state(supervisor.clone()))
         .route(&format!("{EXPORT_PATH}/{{domain}}"), get(export).with_state(supervisor))
         .route(KEPT_PATH, post(stored_backup).with_state(paths.clone()))
+        .route(
+            &format!("{UPLOAD_PATH}/{{id}}"),
+            put(upload).delete(delete_upload).layer(DefaultBodyLimit::max(MAX_BACKUP)).with_state(paths.clone()),
+        )
         .route(STAGE_PATH, stage_at(backup_folder::staged(paths)))
         .route(SEED_PATH, stage_at(backup_folder::staged_seed(paths)))
 }
@@ -51,15 +57,41 @@ async fn order(State(supervisor): State<Supervisor>, Json(order): Json<Order>) -
     send_request(&supervisor, |reply| Request::Order { order, reply }).await.map(Json)
 }
 
-async fn export(State(supervisor): State<Supervisor>, Path(domain_uuid): Path<String>) -> Reply<Vec<u8>> {
-    send_request(&supervisor, |reply| Request::Export { domain_uuid, reply }).await
+#[derive(Deserialize)]
+struct ExportQuery {
+    #[serde(default)]
+    keep: usize,
+}
+
+async fn export(
+    State(supervisor): State<Supervisor>,
+    Path(domain_uuid): Path<String>,
+    Query(ExportQuery { keep }): Query<ExportQuery>,
+) -> Reply<Vec<u8>> {
+    send_request(&supervisor, |reply| Request::Export { domain_uuid, keep, reply }).await
 }
 
 async fn stored_backup(State(paths): State<Paths>, Json(name): Json<String>) -> Reply<Vec<u8>> {
     if !is_file_name(&name) {
         return Err((StatusCode::BAD_REQUEST, "that is not a file in the backup folder".to_owned()));
     }
-    tokio::fs::read(paths.backups().join(name)).await.map_err(|error| io_failure(&error))
+    let mut path = paths.backups().join(&name);
+    // Kaniop's manifests name a file beside the database.
+    if !path.exists() && name.ends_with(".json.gz") {
+        path = paths.data.join(name);
+    }
+    tokio::fs::read(path).await.map_err(|error| io_failure(&error))
+}
+
+async fn upload(State(paths): State<Paths>, Path(id): Path<u64>, file: Bytes) -> Reply<()> {
+    block_in_place(|| backup_folder::store(&paths, &upload_name(id), &file)).map_err(|error| io_failure(&error))
+}
+
+async fn delete_upload(State(paths): State<Paths>, Path(id): Path<u64>) -> Reply<()> {
+    match tokio::fs::remove_file(paths.backups().join(upload_name(id))).await {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(io_failure(&error)),
+        _ => Ok(()),
+    }
 }
 
 async fn stage(State((paths, target)): State<(Paths, PathBuf)>, file: Bytes) -> Reply<()> {

@@ -50,7 +50,7 @@ impl Location {
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     #[serde(rename = "place")]
-    location: Location,
+    pub location: Location,
     /// The database was last seen to hold no data.
     pub empty: bool,
     /// When the node was last Ready with this database.
@@ -86,7 +86,9 @@ impl VolumeState {
     pub fn verify(&mut self, here: Location, has_peers: bool) {
         let difference = self.record.location.differs_from(&here).filter(|_| has_peers && !self.record.empty);
         match difference {
-            _ if matches!(self.paths.database().try_exists(), Ok(false)) => self.reset(true, None, None),
+            _ if matches!(self.paths.database().try_exists(), Ok(false)) => {
+                self.reset(Record { empty: true, ..Record::default() }, None);
+            }
             Some(reason) => self.suspect(reason),
             None => self.change(|record| {
                 record.location = Location { claim: here.claim.or(record.location.claim.take()), ..here };
@@ -114,14 +116,13 @@ impl VolumeState {
     }
 
     /// Forgets a database that has been replaced, in one write. The epoch and the ticket stay unless they are given.
-    pub fn reset(&mut self, empty: bool, epoch: Option<String>, ticket: Option<String>) {
+    pub fn reset(&mut self, new: Record, epoch: Option<String>) {
         self.served_when_loaded = None;
         self.change(|record| {
             *record = Record {
-                empty,
-                ticket: ticket.or(record.ticket.take()),
+                ticket: new.ticket.or(record.ticket.take()),
                 epoch: epoch.unwrap_or_else(|| record.epoch.clone()),
-                ..Record::default()
+                ..new
             }
         });
     }

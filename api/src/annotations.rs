@@ -8,8 +8,15 @@ pub const ADOPT_ADMIN_SECRET: &str = "kaniop.rs/adopt-admin-secret";
 pub const ALLOW_DELETE: &str = "kaniop.rs/allow-delete";
 /// The pinned domain UUID, on a Kanidm: give that domain up.
 pub const REINITIALIZE: &str = "kaniop.rs/reinitialize";
-/// A domain UUID, on a Kanidm: pin this one when the nodes differ.
+/// A domain UUID, on a Kanidm: pin this one when the nodes, or the backups in its repository, differ.
 pub const DOMAIN_UUID: &str = "kaniop.rs/domain-uuid";
+/// On a Kanidm that has `spec.bootstrap`: start from the backups of the Kanidm with this uid, even if it still runs. A
+/// slash and a code from the status follow, so that the value works once.
+pub const BOOTSTRAP_FROM: &str = "kaniop.rs/bootstrap-from";
+/// `"true"` on a restore: accept the record of a backup that was made of another Kanidm.
+pub const DISASTER_RECOVERY: &str = "backup.kaniop.rs/disaster-recovery";
+/// On a restore that skips its safety backup, or that has [`DISASTER_RECOVERY`]: why, and who agreed.
+pub const BREAK_GLASS: [&str; 2] = ["backup.kaniop.rs/break-glass-reason", "backup.kaniop.rs/break-glass-approved-by"];
 /// The uid of a pod, on a Kanidm: back that node up and refill it from its peers, once.
 pub const REFRESH: &str = "kaniop.rs/refresh";
 /// The uid of a claim, on a Kanidm: give that volume up, and refill its server from the others, once.

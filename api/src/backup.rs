@@ -41,7 +41,7 @@ pub fn snapshots() -> ApiResource {
     category = "kaniop",
     namespaced,
     status = "OperationStatus",
-    doc = "One export of a Kanidm to a claim, proven by a trial restore.",
+    doc = "One export of a Kanidm to a repository or a claim, proven by a trial restore.",
     attr = "allow(missing_docs)",
     printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRef.name"}"#,
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
@@ -54,6 +54,8 @@ pub struct BackupSpec {
     pub target_ref: Named,
     /// With ldif, persons, groups and service accounts are also written as LDIF, without credentials.
     pub format: Option<Format>,
+    /// The KanidmBackupRepository to write to, in place of a claim. For a record, the one that has the backup.
+    pub repository_ref: Option<Named>,
     /// An existing claim to write to. The default is a new one, named after this resource, which outlives it.
     pub claim_name: Option<String>,
     /// The spec of that new claim. The default is that of the Kanidm's own claims.
@@ -104,6 +106,8 @@ pub struct RestoreSpec {
     pub source: Source,
     /// If set, it must be the target's image, which is always the one that is used.
     pub restore_image: Option<String>,
+    /// Where the current data is saved first. The default is /data/backups of a server.
+    pub safety_backup: Option<SafetyBackup>,
     /// Leave the target as it is, and make a VolumeSnapshot that new clusters can start from.
     pub to_snapshot: Option<ToSnapshot>,
     /// How long each phase may take. Without it, a phase fails only after 900 s in which nothing was at work.
@@ -121,6 +125,7 @@ pub struct RestoreTarget {
 
 /// Where a backup is.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Source {
     /// A file in /data/backups of one of the target's servers.
     pub local: Option<LocalFile>,
@@ -128,6 +133,39 @@ pub struct Source {
     pub backup: Option<Named>,
     /// A file on a claim.
     pub claim: Option<ClaimFile>,
+    /// A KanidmBackup, as Kaniop calls this field.
+    pub backup_ref: Option<Named>,
+    /// A backup in a KanidmBackupRepository.
+    pub repository: Option<RepositorySource>,
+}
+
+impl Source {
+    /// The KanidmBackup that it names, under either name of the field.
+    pub fn named_backup(&self) -> Option<&Named> {
+        self.backup.as_ref().or(self.backup_ref.as_ref())
+    }
+}
+
+/// A backup in a repository. Set exactly one of backupId and before.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RepositorySource {
+    /// The KanidmBackupRepository, in this namespace.
+    pub name: String,
+    /// The backup with this id.
+    pub backup_id: Option<String>,
+    /// The newest backup of the target's domain from before this time, such as 2026-03-14T09:00:00Z.
+    pub before: Option<String>,
+}
+
+/// Where the current data is saved before a restore.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SafetyBackup {
+    /// A KanidmBackupRepository.
+    pub repository_ref: Option<Named>,
+    /// Make no backup. It needs the two break-glass annotations.
+    pub skip: Option<bool>,
 }
 
 /// A file in a server's backup folder.
@@ -207,6 +245,10 @@ pub struct OperationStatus {
     pub claim_name: Option<String>,
     /// The backup file.
     pub file: Option<String>,
+    /// The KanidmBackupRepository that has the backup.
+    pub repository_name: Option<String>,
+    /// The backup's id there.
+    pub backup_id: Option<String>,
     /// The LDIF file beside it.
     pub ldif_file: Option<String>,
     /// What is in the backup file.
@@ -220,6 +262,8 @@ pub struct OperationStatus {
     pub restore_job_name: Option<String>,
     /// The file in /data/backups with the data from before the restore.
     pub safety_backup: Option<String>,
+    /// The id of the backup of that data, if it went to a repository.
+    pub safety_backup_id: Option<String>,
     /// Whether the servers were told to stop for it.
     pub database_mutation_started: Option<bool>,
     /// Whether the other servers have been refilled.
@@ -258,6 +302,9 @@ pub struct Export {
     /// The LDIF file beside it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ldif_file: Option<String>,
+    /// The backup's id, if it went to a repository instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup_id: Option<String>,
     /// What is in the backup file.
     pub contents: Contents,
 }

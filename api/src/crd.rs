@@ -14,6 +14,7 @@ use crate::{
     identity::{
         COMMON_STATUS_FIELDS, KanidmGroup, KanidmOAuth2Client, KanidmPersonAccount, KanidmServiceAccount, Kind,
     },
+    repository::{BackupRecord, KanidmBackupRepository, KanidmBackupSchedule},
 };
 
 /// The annotation with the release that a CRD came from.
@@ -29,11 +30,46 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         KanidmGroup::crd(),
         KanidmOAuth2Client::crd(),
         KanidmServiceAccount::crd(),
-        KanidmBackup::crd(),
+        backup_crd(),
         KanidmRestore::crd(),
+        KanidmBackupRepository::crd(),
+        KanidmBackupSchedule::crd(),
     ]
     .map(finish)
     .into()
+}
+
+/// Requests and records in one CRD. Each version has the fields of both, or reading through it would prune the other's.
+fn backup_crd() -> CustomResourceDefinition {
+    let mut crd = KanidmBackup::crd();
+    let records = BackupRecord::crd();
+    crd.spec.names.short_names.get_or_insert_default().extend(records.spec.names.short_names.into_iter().flatten());
+    for mut record in records.spec.versions {
+        let request = &mut crd.spec.versions[0];
+        let schemas = [&mut request.schema, &mut record.schema].map(|each| each.as_mut()?.open_api_v3_schema.as_mut());
+        if let [Some(request), Some(record)] = schemas {
+            unite(request, record);
+            record.properties.clone_from(&request.properties);
+        }
+        record.storage = false;
+        crd.spec.versions.push(record);
+    }
+    crd
+}
+
+/// Widens a schema so that it also accepts whatever `other` does.
+fn unite(schema: &mut JSONSchemaProps, other: &JSONSchemaProps) {
+    if let Some(required) = &mut schema.required {
+        required.retain(|field| other.required.iter().flatten().any(|theirs| theirs == field));
+    }
+    schema.required.take_if(|required| required.is_empty());
+    if let Some(values) = &mut schema.enum_ {
+        values.extend(other.enum_.iter().flatten().cloned());
+    }
+    for (name, field) in other.properties.iter().flatten() {
+        let fields = schema.properties.get_or_insert_default();
+        fields.entry(name.clone()).and_modify(|own| unite(own, field)).or_insert_with(|| field.clone());
+    }
 }
 
 fn finish(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {

@@ -60,6 +60,8 @@ rules! {
     ClientTypeConflict = "client-type-conflict",
     MigrationPending = "migration-pending",
     BackupInvalid = "backup-invalid",
+    RepositoryInvalid = "repository-invalid",
+    BreakGlassMissing = "break-glass-missing",
     SnapshotMissing = "snapshot-missing",
     SpecChanged = "spec-changed",
     RestoreInProgress = "restore-in-progress",

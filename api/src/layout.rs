@@ -47,6 +47,9 @@ pub const ARCHIVE_DIR: &str = "/kaniward/archive";
 /// In a Job: room for a trial restore.
 pub const SCRATCH_DIR: &str = "/kaniward/scratch";
 
+/// In a Job: the Secrets, the CA and the tokens of a repository.
+pub const REPOSITORY_DIR: &str = "/kaniward/repository";
+
 /// Each of our volumes, and where the server container mounts it.
 pub const MOUNTS: [(&str, &str); 5] = [
     (DATA_VOLUME, DATA_DIR),
@@ -69,6 +72,9 @@ pub const AGENT_IDENTITY_FILE: &str = "agent.pem";
 
 /// In the inbox of a Job, and never of a server: the certificate and key that agents obey.
 pub const OPERATOR_IDENTITY_FILE: &str = "operator.pem";
+
+/// In [`Paths::repository_ca`]: the certificates.
+pub const CA_BUNDLE_FILE: &str = "ca.pem";
 
 /// Whether a name stays inside its folder.
 pub fn is_file_name(name: &str) -> bool {
@@ -113,6 +119,8 @@ pub struct Paths {
     pub archive: PathBuf,
     /// In a Job: room for a trial restore.
     pub scratch: PathBuf,
+    /// In a Job: the Secrets, the CA and the tokens of a repository.
+    pub repository: PathBuf,
 }
 
 impl Paths {
@@ -126,6 +134,7 @@ impl Paths {
             inbox: dir(INBOX_DIR),
             archive: dir(ARCHIVE_DIR),
             scratch: dir(SCRATCH_DIR),
+            repository: dir(REPOSITORY_DIR),
         }
     }
 
@@ -137,6 +146,21 @@ impl Paths {
     /// The folder with its backups.
     pub fn backups(&self) -> PathBuf {
         self.data.join("backups")
+    }
+
+    /// The folder with the values of one of a repository's Secrets.
+    pub fn repository_secret(&self, name: &str) -> PathBuf {
+        self.repository.join("secrets").join(name)
+    }
+
+    /// The folder whose one file, [`CA_BUNDLE_FILE`], has a repository's own CAs.
+    pub fn repository_ca(&self) -> PathBuf {
+        self.repository.join("ca")
+    }
+
+    /// The folder with a ServiceAccount token for each role that asks for one, under the role's name.
+    pub fn repository_tokens(&self) -> PathBuf {
+        self.repository.join("tokens")
     }
 
     /// The configuration that the server was started with.

@@ -11,6 +11,7 @@ pub mod kaniop;
 pub mod layout;
 pub mod names;
 pub mod quantity;
+pub mod repository;
 pub mod rules;
 pub mod schedule;
 pub mod task;

@@ -144,6 +144,17 @@ pub fn certificate_secret(pod: &str) -> String {
     format!("{pod}-cert")
 }
 
+/// The name of a CronJob or a Deployment that does a task for a resource, and the start of its Jobs' names.
+///
+/// A CronJob's name has at most 52 characters, so a long one gives way to a checksum of it.
+pub fn task_object(resource: &str, task: &str) -> String {
+    if resource.len() + task.len() < 52 {
+        return format!("{resource}-{task}");
+    }
+    let checksum = resource.bytes().fold(0u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+    format!("{}-{checksum:08x}-{task}", format!("{resource:.30}").trim_end_matches(['-', '.']))
+}
+
 const EXPORT_TIME_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 
 /// The files of a KanidmBackup, without their ending. With the time in it, none replaces another on the same claim.

@@ -3,13 +3,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io::BufReader,
+    io::{BufReader, Read},
 };
 
 use flate2::read::GzDecoder;
 use kaniward_api::backup::Contents;
 use kaniward_certs::sha256;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 /// The attributes that are kept. No credential is among them.
@@ -115,6 +118,34 @@ pub fn is_gzip(file: &[u8]) -> bool {
     file.starts_with(&[0x1f, 0x8b])
 }
 
+/// Decodes a whole file, or says what is wrong with it.
+pub(crate) fn parse<T: DeserializeOwned>(file: &[u8]) -> Result<T, String> {
+    match file {
+        [] => Err("it is empty".to_owned()),
+        _ if is_gzip(file) => parse_gzip(file),
+        _ => serde_json::from_slice(file).map_err(|error| describe(&error)),
+    }
+}
+
+fn parse_gzip<T: DeserializeOwned>(file: impl Read) -> Result<T, String> {
+    serde_json::from_reader(BufReader::new(GzDecoder::new(file))).map_err(|error| describe(&error))
+}
+
+pub(crate) fn describe(error: &serde_json::Error) -> String {
+    if error.is_io() || error.is_eof() {
+        format!("it is truncated or damaged ({error})")
+    } else {
+        // The parser's message is left out, since it could quote a secret from the file.
+        format!("it is not a Kanidm backup (line {}, column {})", error.line(), error.column())
+    }
+}
+
+/// The version, the domain and the number of entries of a compressed backup, found without holding it in memory.
+pub fn summarize(file: impl Read) -> Result<Contents, String> {
+    let File::<IgnoredAny> { version, db_d_uuid, entries } = parse_gzip(file)?;
+    Ok(Contents { kanidm_version: version, domain_uuid: db_d_uuid, entry_count: entries.len(), ..Contents::default() })
+}
+
 impl Backup {
     /// Reads a file to its end, or says what is wrong with it.
     pub fn read(file: &[u8]) -> Result<Self, String> {
@@ -123,17 +154,7 @@ impl Backup {
 
     /// Decodes each entry as an `E`, for a caller that needs more of it than an [`Entry`] keeps.
     pub(crate) fn read_as<E: DeserializeOwned>(file: &[u8], to_entry: impl FnMut(E) -> Entry) -> Result<Self, String> {
-        let parsed = if is_gzip(file) {
-            serde_json::from_reader(BufReader::new(GzDecoder::new(file)))
-        } else {
-            serde_json::from_slice(file)
-        };
-        let File { version, db_d_uuid, entries } = parsed.map_err(|error| match error {
-            _ if file.is_empty() => "it is empty".to_owned(),
-            _ if error.is_io() || error.is_eof() => format!("it is truncated or damaged ({error})"),
-            // The parser's message is left out, since it could quote a secret from the file.
-            _ => format!("it is not a Kanidm backup (line {}, column {})", error.line(), error.column()),
-        })?;
+        let File { version, db_d_uuid, entries } = parse(file)?;
         let entries: Vec<_> = entries.into_iter().map(to_entry).collect();
         if !entries.iter().any(|entry| entry.first("name") == Some("idm_admin") && entry.has_password) {
             return Err("it is that of an empty server: idm_admin has no password".to_owned());

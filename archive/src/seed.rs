@@ -15,6 +15,8 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
+use crate::backup::describe;
+
 const UUID_FIELD: &str = "db_s_uuid";
 const KEYS_FIELD: &str = "keyhandles";
 
@@ -29,15 +31,10 @@ pub struct ServerIdentity {
     keys: Map<String, Value>,
 }
 
-/// The parser's message is left out, since it could quote a secret from the file.
-fn unreadable(error: &serde_json::Error) -> String {
-    format!("it is not a Kanidm backup (line {}, column {})", error.line(), error.column())
-}
-
 impl ServerIdentity {
     /// That of the server which made a compressed backup, even an empty one.
     pub fn read(file: &[u8]) -> Result<Self, String> {
-        serde_json::from_reader(BufReader::new(GzDecoder::new(file))).map_err(|error| unreadable(&error))
+        serde_json::from_reader(BufReader::new(GzDecoder::new(file))).map_err(|error| describe(&error))
     }
 
     /// The same compressed backup, as if this server had made it. Every other field stays as it is, byte for byte.
@@ -46,7 +43,7 @@ impl ServerIdentity {
         GzDecoder::new(file).read_to_string(&mut text).map_err(|error| error.to_string())?;
         let uuid = to_raw_value(&self.uuid).map_err(|error| error.to_string())?;
         let keys = to_raw_value(&self.keys).map_err(|error| error.to_string())?;
-        let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
+        let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(&text).map_err(|error| describe(&error))?;
         for (name, value) in [(UUID_FIELD, &*uuid), (KEYS_FIELD, &*keys)] {
             // If a later Kanidm keeps the id elsewhere, the file must be refused rather than cloned.
             fields.insert(name, value).ok_or_else(|| format!("it has no field {name}, so its format is unknown"))?;

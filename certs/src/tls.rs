@@ -58,6 +58,11 @@ pub fn mutual_client(identity: &Identity, authorities: &[Certificate]) -> Result
     Ok(builder.with_root_certificates(roots(authorities)).with_client_cert_resolver(Arc::new(own)))
 }
 
+/// Makes ours the provider of libraries that take none as an argument.
+pub fn install_provider() {
+    Arc::unwrap_or_clone(provider()).install_default().ok();
+}
+
 /// A client for the public web, which also trusts `authorities`. Our image has no CA files of its own.
 pub fn public_client(authorities: &[Certificate]) -> Result<ClientConfig, Error> {
     let mut roots = Arc::unwrap_or_clone(roots(authorities));

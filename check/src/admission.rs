@@ -226,7 +226,7 @@ async fn read_ours(client: &Client, namespace: &str) -> Result<Vec<Value>, Error
     let mut objects = vec![];
     for crd in crd::all() {
         let names = crd.spec.names;
-        let version = crd.spec.versions.into_iter().map(|version| version.name).collect::<String>();
+        let version = crd.spec.versions.into_iter().next().unwrap_or_default().name;
         let resource =
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, &version, &names.kind), &names.plural);
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);

@@ -26,6 +26,20 @@ pub use report::Report;
 use manifest::Manifest;
 use report::Located;
 
+/// The Kubernetes objects in some inputs, for a command that needs no more than that. A fault has its place in it.
+pub fn objects(inputs: &[Input], namespace: &str) -> Result<Vec<serde_json::Value>, String> {
+    let mut objects = vec![];
+    for input in inputs {
+        match Manifest::all_in(input, namespace) {
+            Ok(found) => objects.extend(found.into_iter().map(|manifest| manifest.object)),
+            // A folder may hold templates and other files that are not manifests.
+            Err(_) if input.is_from_folder => {}
+            Err(fault) => return Err(format!("{}:{}: {}. {}", input.name, fault.at.line, fault.problem, fault.remedy)),
+        }
+    }
+    Ok(objects)
+}
+
 /// Checks all inputs as one change. Manifests without a namespace go into `namespace`.
 ///
 /// With `live`, what the inputs do not show is looked up there. Nothing is written.

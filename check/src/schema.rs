@@ -13,9 +13,7 @@ use crate::{
     yaml::{Content, Node},
 };
 
-const VERSION: &str = "v1beta1";
-
-/// The schema of each kind.
+/// The schema of each kind. Its versions all have the same, and are listed under `versions`.
 static SCHEMAS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
     let texts = json!({"type": "object", "additionalProperties": {"type": "string"}});
     let metadata = json!({"type": "object", "properties": {
@@ -31,7 +29,9 @@ static SCHEMAS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
         let fields =
             json!({"apiVersion": {}, "kind": {}, "metadata": metadata, "spec": spec, "status": {}, "sops": {}});
         let kind = crd["spec"]["names"]["kind"].as_str().unwrap_or_default().to_owned();
-        (kind, json!({"type": "object", "required": ["metadata", "spec"], "properties": fields}))
+        let versions: Vec<_> =
+            crd["spec"]["versions"].as_array().into_iter().flatten().map(|version| &version["name"]).collect();
+        (kind, json!({"versions": versions, "type": "object", "required": ["metadata", "spec"], "properties": fields}))
     };
     crd::all().into_iter().map(complete).collect()
 });
@@ -67,10 +67,13 @@ pub fn check(manifest: &Manifest<'_>) -> Findings {
     };
     let mut findings = vec![];
     let written = manifest.text("/apiVersion");
-    let served = format!("{GROUP}/{VERSION}");
-    if written != served {
+    let versions = schema["versions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let served: Vec<_> = versions.map(|version| format!("{GROUP}/{version}")).collect();
+    if !served.iter().any(|version| version == written) {
         let problem = format!("{} is not served as {}", manifest.kind(), quote(written));
-        findings.push(Finding::error(Rule::KindUnknown, "apiVersion", problem).remedy(format!("Use {served}")));
+        findings.push(
+            Finding::error(Rule::KindUnknown, "apiVersion", problem).remedy(format!("Use {}", served.join(" or "))),
+        );
     }
     walk(&manifest.node, schema, "", &mut findings);
     if findings.iter().all(leaves_it_decodable) {

@@ -2,7 +2,7 @@
 //!
 //! Pods outlive operator upgrades, so both sides must keep reading what older releases send.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, io::Write, net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
 use kaniward_certs::{Certificate, Identity, tls};
@@ -24,10 +24,13 @@ pub const REPORT_PATH: &str = "/v1/report";
 /// Where to POST an [`Order`].
 pub const ORDER_PATH: &str = "/v1/orders";
 
-/// Where to GET a new backup, with the domain UUID after a slash.
+/// Where to GET a new backup, with the domain UUID after a slash. With the query `keep=N`, the agent also stores it among
+/// its newest N.
 pub const EXPORT_PATH: &str = "/v1/export";
 /// Where to POST the name of a file in the backup folder, to get that file.
 pub const KEPT_PATH: &str = "/v1/kept-backup";
+/// Where to PUT a file for the backup folder, or DELETE it, with a number after a slash. See [`upload_name`].
+pub const UPLOAD_PATH: &str = "/v1/uploads";
 /// Where to PUT the file for an [`Order::Restore`].
 pub const STAGE_PATH: &str = "/v1/staged-backup";
 /// Where to PUT the file for an [`Order::Seed`].
@@ -35,14 +38,26 @@ pub const SEED_PATH: &str = "/v1/staged-seed";
 
 /// What this release's agents report as [`Report::revision`]. Those of revision 0 cannot restore on Kanidm 1.11, reload
 /// a certificate whether or not that is safe, and do not know [`Order::CheckReferences`].
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 /// The first revision that knows [`Order::Seed`].
 pub const SEEDS_SINCE: u32 = 2;
+/// The first revision that takes a file for its backup folder, keeps an export there, and knows time zones.
+pub const UPLOADS_SINCE: u32 = 3;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For an order whose work does not grow with the database. The others take as long as they need: the agent ends one
 /// that stalls, and TCP's keep-alive ends the wait for an agent that has gone.
 const QUICK_ORDER_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// The name of an uploaded file in the backup folder. No other backup can have it.
+pub fn upload_name(id: u64) -> String {
+    format!("upload-{id}.json.gz")
+}
+
+/// The number of the upload with this name, if it is one.
+pub fn upload_id(name: &str) -> Option<u64> {
+    name.strip_prefix("upload-")?.strip_suffix(".json.gz")?.parse().ok()
+}
 
 /// What an agent knows of its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -317,6 +332,26 @@ impl Agent {
     /// A new backup of the domain `domain_uuid`.
     pub async fn export(&self, domain_uuid: &str) -> Result<Vec<u8>, Error> {
         transfer(self.0.request(Method::GET, &format!("{EXPORT_PATH}/{domain_uuid}"))).await
+    }
+
+    /// The same, written to `sink` as it arrives. The agent keeps it too, among its newest `keep`, unless that is 0.
+    pub async fn export_to(&self, domain_uuid: &str, keep: usize, sink: &mut impl Write) -> Result<(), Error> {
+        let mut response =
+            send(self.0.request(Method::GET, &format!("{EXPORT_PATH}/{domain_uuid}?keep={keep}"))).await?;
+        while let Some(piece) = response.chunk().await? {
+            sink.write_all(&piece).map_err(|error| Error::Transport(format!("cannot store it: {error}")))?;
+        }
+        Ok(())
+    }
+
+    /// Puts a file into its backup folder, as [`upload_name`].
+    pub async fn upload(&self, id: u64, file: Vec<u8>) -> Result<(), Error> {
+        transfer(self.0.request(Method::PUT, &format!("{UPLOAD_PATH}/{id}")).body(file)).await.map(drop)
+    }
+
+    /// Removes that file again, if it is there.
+    pub async fn delete_upload(&self, id: u64) -> Result<(), Error> {
+        transfer(self.0.request(Method::DELETE, &format!("{UPLOAD_PATH}/{id}"))).await.map(drop)
     }
 
     /// A file in its backup folder.

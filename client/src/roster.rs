@@ -26,6 +26,9 @@ pub struct BackupPlan {
     pub schedule: String,
     /// How many to keep.
     pub versions: usize,
+    /// The zone of the schedule, if that is not UTC.
+    #[serde(default, rename = "timeZone", skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
 }
 
 /// One server.

@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! kaniop             the takeover; the others know only that some operator ran before
+//! repository         repositories, their schedules, and records of their backups
 //! backup, restore    on top of `operation`, which has what they share
 //! kanidm             the servers
 //! identity           persons, groups, OAuth2 clients and service accounts
@@ -17,6 +18,7 @@ mod identity;
 mod kanidm;
 mod kaniop;
 mod operation;
+mod repository;
 mod restore;
 mod runtime;
 #[cfg(test)]
@@ -68,7 +70,8 @@ async fn lead(kube: Kube, settings: Settings, index: Index, kaniop: Arc<KaniopOp
     tokio::select! {
         () = Box::pin(kanidm::run(context.clone(), Box::new(KaniopServers), cordons)) => {}
         () = Box::pin(operation::run::<backup::Backups>(context.clone())) => {}
-        () = Box::pin(operation::run::<restore::Restores>(context)) => {}
+        () = Box::pin(operation::run::<restore::Restores>(context.clone())) => {}
+        () = Box::pin(repository::run(context)) => {}
         () = Box::pin(identities.run()) => {}
     }
 }

@@ -9,13 +9,14 @@ data:
       NameTaken = true, NotEntryManager = true, PolicyForbids = true, Rejected = true, ResourceNotWatched = true,
       RestoreUnfinished = true, SecretNotOurs = true, TlsCertificateExpired = true, TlsSecretInvalid = true,
       Failed = true, TokenExpired = true, UpgradeCheckFailed = true, VersionIncompatible = true,
+      BackupDamaged = true, BackupFailed = true, BootstrapBlocked = true, CheckFailed = true, JobNotStarting = true,
     }
     for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
       if condition.type == "Ready" and condition.observedGeneration == obj.metadata.generation then
         local status = "Progressing"
         if condition.status == "True" then
           status = "Healthy"
-        elseif condition.reason == "Paused" or condition.reason == "ScaledToZero" then
+        elseif condition.reason == "Paused" or condition.reason == "ScaledToZero" or condition.reason == "Suspended" then
           status = "Suspended"
         elseif faults[condition.reason] then
           status = "Degraded"
@@ -30,3 +31,5 @@ data:
   resource.customizations.health.kaniop.rs_KanidmServiceAccount: *check
   resource.customizations.health.kaniop.rs_KanidmBackup: *check
   resource.customizations.health.kaniop.rs_KanidmRestore: *check
+  resource.customizations.health.kaniop.rs_KanidmBackupRepository: *check
+  resource.customizations.health.kaniop.rs_KanidmBackupSchedule: *check

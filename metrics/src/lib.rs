@@ -100,6 +100,9 @@ metrics! {
     tls_certificate_expiry_timestamp_seconds: Gauges = "When the certificate that clients see expires",
     tls_certificate_wrong_host: Gauges = "The host that the certificate is for, if that is not the Kanidm's",
     backup_last_success_timestamp_seconds: Gauges = "When the newest good scheduled backup was made",
+    backup_repository_not_ready: Gauges = "Whether a KanidmBackupRepository has not passed its check",
+    backup_schedule_last_success_timestamp_seconds: Gauges = "When a KanidmBackupSchedule's last good backup or drill was",
+    backup_schedule_due_timestamp_seconds: Gauges = "When the one after that should have started",
 }
 
 /// One metric, with a series for each set of labels.

@@ -1,8 +1,13 @@
-//! Writing a result to standard output.
+//! Writing a result to standard output, or to a file.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Read, Write},
+    path::Path,
+};
 
+use anyhow::{Context, ensure};
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 use crate::cli::Output;
 
@@ -20,4 +25,28 @@ pub fn print_as(output: Output, value: &impl Serialize, text: impl FnOnce() -> S
         Output::Json => serde_json::to_string_pretty(value)? + "\n",
         Output::Yaml => serde_saphyr::to_string(value)?,
     })
+}
+
+/// A new file that only its owner can read, and that appears only when it is whole.
+pub struct Download<'a> {
+    path: &'a Path,
+    partial: NamedTempFile,
+}
+
+impl<'a> Download<'a> {
+    /// Fails at once if the file cannot be made, so that nothing is fetched in vain.
+    pub fn new(path: &'a Path) -> anyhow::Result<Self> {
+        ensure!(!path.exists(), "{} exists, and is not overwritten", path.display());
+        let folder = std::path::absolute(path)?.with_file_name("");
+        Ok(Self {
+            path,
+            partial: NamedTempFile::new_in(folder).with_context(|| format!("cannot write {}", path.display()))?,
+        })
+    }
+
+    pub fn write(mut self, mut content: impl Read) -> anyhow::Result<()> {
+        let copied = io::copy(&mut content, &mut self.partial).and_then(|_| self.partial.as_file().sync_all());
+        let written = copied.and_then(|()| Ok(self.partial.persist_noclobber(self.path)?));
+        written.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    }
 }

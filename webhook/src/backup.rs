@@ -5,7 +5,11 @@ use kaniward_api::{
     backup::{self, BackupSpec, KanidmRestore, LATEST, RestoreSpec},
     decode,
     finding::quote,
-    rules::{check_backup, check_restore, check_restore_target, rival_restore, syntax::OBJECT_NAME},
+    repository::is_record,
+    rules::{
+        check_backup, check_break_glass, check_record, check_restore, check_restore_target, rival_restore,
+        syntax::OBJECT_NAME,
+    },
 };
 use kube::api::{ApiResource, ObjectMeta};
 
@@ -25,11 +29,15 @@ pub async fn validate(
         let changed = Finding::error(Rule::SpecChanged, "spec", problem).remedy("Create another, with a new name");
         return Ok(Vec::from_iter((request.object["spec"] != request.old_object["spec"]).then_some(changed)));
     }
+    if kind == Kind::Backup && is_record(&request.object["spec"]) {
+        return Ok(check_record(&decode(&request.object, "spec")?));
+    }
     if kind == Kind::Backup {
         return Ok(check_backup(request.name(), &decode::<BackupSpec>(&request.object, "spec")?));
     }
     let spec: RestoreSpec = decode(&request.object, "spec")?;
     let mut findings = check_restore(request.name(), &spec);
+    findings.extend(check_break_glass(meta, &spec));
     if !findings.is_empty() {
         return Ok(findings);
     }

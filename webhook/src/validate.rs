@@ -5,11 +5,15 @@ use kaniward_api::{
     annotations::{self, REINITIALIZE},
     decode,
     finding::excuse_existing,
-    rules::{check_kanidm, check_scale, check_transition, check_version, markers::check_markers},
+    rules::{
+        check_kanidm, check_repository, check_scale, check_schedule, check_transition, check_version,
+        markers::check_markers,
+    },
     version::Minor,
 };
 use kaniward_index::Index;
 use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
 
 use crate::{
     Policy, argo, backup,
@@ -50,11 +54,20 @@ async fn dispatch(
             match kind {
                 Kind::Kanidm => findings.extend(validate_kanidm(request, &meta, cluster).await),
                 Kind::Backup | Kind::Restore => findings.extend(backup::validate(request, kind, &meta, cluster).await?),
+                Kind::Repository => findings.extend(validate_spec(request, check_repository)),
+                Kind::Schedule => findings.extend(validate_spec(request, check_schedule)),
                 _ => {}
             }
             Ok(findings)
         }
     }
+}
+
+/// For a kind whose rules need only its spec. What it refers to may be applied later.
+fn validate_spec<S: DeserializeOwned>(request: &Request, rules: fn(&S) -> Findings) -> Findings {
+    let old = decode(&request.old_object, "spec").map(|old| rules(&old)).unwrap_or_default();
+    let new = request.excuse_unchanged(decode(&request.object, "spec"));
+    new.map_or_else(|finding| vec![finding], |spec| excuse_existing(rules(&spec), old))
 }
 
 async fn validate_kanidm(request: &Request, meta: &ObjectMeta, cluster: &impl Cluster) -> Findings {

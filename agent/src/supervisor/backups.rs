@@ -42,7 +42,7 @@ impl Supervisor {
         name: Option<String>,
     ) -> Result<LiveBackup, Refusal> {
         self.server_in_domain(&domain_uuid).await?;
-        Ok(LiveBackup { settings: self.settings.clone(), domain_uuid, name, turn: self.backup_turn.clone() })
+        Ok(LiveBackup { settings: self.settings.clone(), domain_uuid, name, copies: 0, turn: self.backup_turn.clone() })
     }
 
     pub(super) fn start_backup(&mut self, backup: LiveBackup, requester: Requester) {
@@ -64,7 +64,7 @@ impl Supervisor {
             return;
         }
         let started = Timestamp::now();
-        if !self.backups.retry.is_over() || !self.backups.is_due(&plan.schedule, started) {
+        if !self.backups.retry.is_over() || !self.backups.is_due(&plan, started) {
             return;
         }
         if let Ok(backup) = self.prepare_backup(domain_uuid, Some(backup_folder::scheduled_name(started))).await {

@@ -26,6 +26,7 @@ use tracing::{info, warn};
 
 use crate::{
     backoff::Backoff,
+    backup::LiveBackup,
     config::Mode,
     disk, indexes,
     mounted::MountedFiles,
@@ -141,13 +142,13 @@ impl Supervisor {
                     Err(refusal) => drop(reply.send(Err(refusal))),
                 }
             }
-            Request::Export { domain_uuid, reply } => {
+            Request::Export { domain_uuid, keep, reply } => {
                 let backup = async {
                     self.health().map_err(Refusal::Stale)?;
                     self.prepare_backup(domain_uuid, None).await
                 };
                 match backup.await {
-                    Ok(backup) => self.start_backup(backup, Requester::Export(reply)),
+                    Ok(backup) => self.start_backup(LiveBackup { copies: keep, ..backup }, Requester::Export(reply)),
                     Err(refusal) => drop(reply.send(Err(refusal))),
                 }
             }

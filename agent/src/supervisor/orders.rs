@@ -16,6 +16,7 @@ use crate::{
     process::Process,
     request::{Refusal, failed},
     volume::{self, Keep},
+    volume_state::Record,
     watchdog,
 };
 
@@ -158,8 +159,8 @@ impl Supervisor {
     }
 
     /// Notes that an order has just put this database there, so that it is not taken for a copy.
-    pub(super) fn accept_new_database(&mut self, ticket: Option<String>) {
-        self.volume_state.reset(false, self.epoch().cloned(), ticket);
+    pub(super) fn accept_new_database(&mut self, ticket: Option<String>, is_behind: bool) {
+        self.volume_state.reset(Record { is_behind, ticket, ..Record::default() }, self.epoch().cloned());
         self.backups.references = None;
         self.peers.is_trusted = true;
     }
@@ -211,7 +212,7 @@ impl Supervisor {
         let paths = &self.settings.paths;
         block_in_place(|| volume::undo_refresh(paths).and_then(|()| volume::set_aside(paths, keep, Timestamp::now())))
             .map_err(failed)?;
-        self.volume_state.reset(true, None, None);
+        self.volume_state.reset(Record { empty: true, ..Record::default() }, None);
         self.start_retry.reset();
         Ok(())
     }

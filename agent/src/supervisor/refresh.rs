@@ -47,7 +47,7 @@ impl Supervisor {
 
         let keep = Keep::when_replaced(old, &pulled?.domain_uuid);
         block_in_place(|| volume::finish_refresh(&self.settings.paths, keep, Timestamp::now())).map_err(failed)?;
-        self.accept_new_database(ticket);
+        self.accept_new_database(ticket, false);
         Ok(())
     }
 

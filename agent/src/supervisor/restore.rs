@@ -17,6 +17,7 @@ use crate::{
     kanidmd::{Kanidmd, cannot},
     request::{Refusal, failed},
     volume::{self, Keep},
+    volume_state::Record,
 };
 
 /// A database that is to take the place of the node's own.
@@ -27,6 +28,8 @@ struct Replacement<'a> {
     epoch: Option<&'a String>,
     keep_old: Keep,
     ticket: Option<String>,
+    /// Whether it lacks changes that its peers have.
+    is_behind: bool,
 }
 
 fn read_staged(path: &Path, checksum: &str) -> Result<Vec<u8>, Refusal> {
@@ -45,8 +48,15 @@ impl Supervisor {
         let backup = block_in_place(|| Backup::read(&file)).map_err(failed)?;
         self.stop_server("it is being restored").await.map_err(failed)?;
         let ticket = Some(epoch.clone());
-        self.replace(Replacement { backup: &backup, file: &file, epoch: Some(&epoch), keep_old: Keep::Always, ticket })
-            .await?;
+        self.replace(Replacement {
+            backup: &backup,
+            file: &file,
+            epoch: Some(&epoch),
+            keep_old: Keep::Always,
+            ticket,
+            is_behind: false,
+        })
+        .await?;
         fs::remove_file(staged).ok();
         info!(domain = backup.contents.domain_uuid, "restored the database");
         Ok(())
@@ -77,9 +87,15 @@ impl Supervisor {
             block_in_place(|| identity.stamp(&file)).map_err(|why| failed(format!("cannot use the backup: {why}")))?;
 
         let keep_old = Keep::when_replaced(old, &seed.domain_uuid);
-        self.replace(Replacement { backup: &backup, file: &file, epoch: seed.epoch.as_ref(), keep_old, ticket })
-            .await?;
-        self.volume_state.change(|record| record.is_behind = true);
+        self.replace(Replacement {
+            backup: &backup,
+            file: &file,
+            epoch: seed.epoch.as_ref(),
+            keep_old,
+            ticket,
+            is_behind: true,
+        })
+        .await?;
         info!(entries = backup.contents.entry_count, server = identity.uuid, "seeded the database");
         Ok(())
     }
@@ -114,9 +130,9 @@ impl Supervisor {
             self.set_aside(new.keep_old).await?;
             // With an empty epoch, a crash from here on leaves the database superseded if there has been a restore, and
             // the controller sends the order again.
-            self.volume_state.reset(false, Some(String::new()), None);
+            self.volume_state.reset(Record { is_behind: new.is_behind, ..Record::default() }, Some(String::new()));
             volume::move_in(&self.settings.paths, &folder).map_err(failed)?;
-            self.accept_new_database(new.ticket);
+            self.accept_new_database(new.ticket, new.is_behind);
             Ok(())
         };
         let outcome = outcome.await;

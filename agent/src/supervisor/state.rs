@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use kaniward_api::schedule::Schedule;
+use kaniward_api::schedule::{Schedule, time_zone};
 use kaniward_client::{
     agent::{Handover, ReferenceCheck},
     disk::DiskUsage,
+    roster::BackupPlan,
 };
 use tokio::time::Instant;
 
@@ -39,20 +40,21 @@ pub struct BackupState {
 
 /// When a backup is due, with what that was worked out from, so that the schedule is not parsed on every tick.
 struct NextBackup {
-    schedule: String,
+    plan: BackupPlan,
     after: Timestamp,
     due: Option<Timestamp>,
 }
 
 impl BackupState {
     /// Whether to make a scheduled backup now. The first is made at once, and a missed one is made up for.
-    pub fn is_due(&mut self, schedule: &str, now: Timestamp) -> bool {
+    pub fn is_due(&mut self, plan: &BackupPlan, now: Timestamp) -> bool {
         let Some(last) = self.last else {
             return true;
         };
-        if self.next.as_ref().is_none_or(|next| next.schedule != schedule || next.after != last) {
-            let due = Schedule::parse(schedule).ok().and_then(|schedule| schedule.next_after(last));
-            self.next = Some(NextBackup { schedule: schedule.to_owned(), after: last, due });
+        if self.next.as_ref().is_none_or(|next| next.plan != *plan || next.after != last) {
+            let schedule = Schedule::parse(&plan.schedule).ok().zip(time_zone(plan.time_zone.as_deref()));
+            let due = schedule.and_then(|(schedule, zone)| schedule.in_zone(zone).next_after(last));
+            self.next = Some(NextBackup { plan: plan.clone(), after: last, due });
         }
         self.next.as_ref().and_then(|next| next.due).is_some_and(|due| due <= now)
     }

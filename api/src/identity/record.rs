@@ -21,6 +21,10 @@ pub struct Record {
     /// an earlier entry, and does not apply to this one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub declined: bool,
+    /// Whether the record was rebuilt from the list of owners in Kanidm, and `sent` has yet to be. Until then, a password
+    /// that the account has is taken for the result of the one in its Secret.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub recovered: bool,
     /// Keyed digests of values that were sent and cannot be read back, such as passwords.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub sent: Map,

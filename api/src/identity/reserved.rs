@@ -9,6 +9,14 @@ pub const CLUSTER_DIGITS: usize = 12;
 /// The entry whose secret signs records. Every cluster of a domain shares it.
 pub const RECORD_KEY: &str = "kaniward-record-key";
 
+/// What the names of the groups start with that list which resource owns which entry. A number follows.
+pub const OWNERS_PREFIX: &str = "kaniward-owners-";
+
+/// Whether this is the name of a group that lists owners.
+pub fn is_owners_page(entry: &str) -> bool {
+    entry.strip_prefix(OWNERS_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
 /// The entries that Kanidm makes itself. The controller recognises them by their UUIDs, so a name that is missing here
 /// only escapes admission.
 const BUILT_IN: &str = "admin anonymous domain_admins idm_access_control_admins idm_account_mail_read \
@@ -30,6 +38,7 @@ pub fn is_kaniwards(entry: &str, kanidm: &str) -> bool {
     let cluster = entry.strip_prefix(OWN_PREFIX).and_then(|rest| rest.split('-').next());
     cluster.is_some_and(|digest| digest.len() == CLUSTER_DIGITS && digest.chars().all(|c| c.is_ascii_hexdigit()))
         || entry == RECORD_KEY
+        || is_owners_page(entry)
         || entry == Names(kanidm).mail_sender()
 }
 

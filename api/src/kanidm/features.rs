@@ -4,16 +4,26 @@ use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::names::Map;
+use crate::{backup::Named, names::Map};
 
 /// Scheduled backups.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Backup {
-    /// When to back up, in UTC: cron with 5 or 7 fields, or @hourly, @daily or @weekly.
+    /// When to back up: cron with 5 or 7 fields, or @hourly, @daily or @weekly.
     pub schedule: String,
+    /// The zone of the schedule, such as Europe/Oslo. The default is UTC.
+    pub time_zone: Option<String>,
     /// How many backups to keep. The default is 7.
     pub versions: Option<i64>,
+}
+
+/// Where the data comes from while no volume has any.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Bootstrap {
+    /// A KanidmBackupRepository. Its newest good backup of this domain is restored. If it has none, a new domain starts.
+    pub repository_ref: Named,
 }
 
 /// Scheduled volume snapshots.

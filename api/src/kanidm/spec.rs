@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    features::{Backup, DomainAppearance, MailSender, Snapshots},
+    features::{Backup, Bootstrap, DomainAppearance, MailSender, Snapshots},
     replication::{ExternalNode, ReplicaGroup},
     routing::{Gateway, Ingress, RegionIngress, Service, TrustedProxies},
     status::KanidmStatus,
@@ -87,6 +87,8 @@ pub struct KanidmSpec {
     pub adoption_namespace_selector: Option<LabelSelector>,
     /// Scheduled backups, to /data/backups on each server that takes writes.
     pub backup: Option<Backup>,
+    /// Where the data comes from while no volume has any. At any other time it has no effect, so it can stay.
+    pub bootstrap: Option<Bootstrap>,
     /// Scheduled snapshots of one server's volume.
     pub snapshots: Option<Snapshots>,
     /// Where the database is kept. The default is an emptyDir, which is lost with the pod.

@@ -2,13 +2,18 @@
 
 use std::ops::RangeInclusive;
 
-use kube::{ResourceExt, api::DynamicObject};
+use jiff::Timestamp;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ObjectMeta},
+};
 use serde_json::Value;
 
 use super::{checker::Checker, storage::check_claim, syntax};
 use crate::{
     Finding, Findings, KanidmSpec, Rule,
-    backup::{BackupSpec, Phase, RestoreSpec, is_copy},
+    annotations::{self, BREAK_GLASS, DISASTER_RECOVERY},
+    backup::{BackupSpec, Format, Phase, RepositorySource, RestoreSpec, is_copy},
     decode,
     finding::quote,
     kanidm::Direction,
@@ -38,6 +43,17 @@ pub fn check_backup(name: &str, spec: &BackupSpec) -> Findings {
     if spec.claim_name.as_ref().is_some_and(|claim| claim.starts_with(DATA_VOLUME)) {
         check.invalid("spec.claimName", "a backup on a server's own claim would be lost with it", "Name another");
     }
+    if let Some(repository) = &spec.repository_ref {
+        check.syntax("spec.repositoryRef.name", &repository.name, syntax::OBJECT_NAME);
+        let only_for_claims = [
+            ("spec.claimName", spec.claim_name.is_some()),
+            ("spec.volumeClaimSpec", spec.volume_claim_spec.is_some()),
+            ("spec.format", spec.format == Some(Format::Ldif)),
+        ];
+        for (field, _) in only_for_claims.into_iter().filter(|(_, is_set)| *is_set) {
+            check.invalid(field, "it is for a claim, and repositoryRef is set", "Remove one of them");
+        }
+    }
     match (&spec.volume_claim_spec, &spec.claim_name) {
         (Some(_), Some(_)) => check.invalid("spec.volumeClaimSpec", "claimName is set too", "Remove one of them"),
         (Some(claim), None) => check_claim(&mut check, "spec.volumeClaimSpec", Some(claim)),
@@ -50,11 +66,14 @@ pub fn check_backup(name: &str, spec: &BackupSpec) -> Findings {
 pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
     let mut check = check_common(name, &spec.target_ref.name, spec.timeout_seconds);
     let source = &spec.source;
-    if [source.local.is_some(), source.backup.is_some(), source.claim.is_some()].into_iter().filter(|set| *set).count()
-        != 1
-    {
-        check.invalid("spec.source", "a restore has one source", "Set exactly one of local, backup and claim");
-    }
+    let sources = [
+        ("local", source.local.is_some()),
+        ("backup", source.backup.is_some()),
+        ("claim", source.claim.is_some()),
+        ("backupRef", source.backup_ref.is_some()),
+        ("repository", source.repository.is_some()),
+    ];
+    check.exactly_one("spec.source", "a restore has one source", &sources);
     let mut deny_path = |field: &str, path: &str, remedy: &str| {
         check.deny(
             Rule::RestorePathInvalid,
@@ -71,6 +90,13 @@ pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
     }
     check.syntax("spec.source.claim.name", source.claim.as_ref().map(|claim| &claim.name), syntax::OBJECT_NAME);
     check.syntax("spec.source.backup.name", source.backup.as_ref().map(|backup| &backup.name), syntax::OBJECT_NAME);
+    let record = source.backup_ref.as_ref().map(|backup| &backup.name);
+    check.syntax("spec.source.backupRef.name", record, syntax::OBJECT_NAME);
+    if let Some(repository) = &source.repository {
+        check_repository_source(&mut check, repository);
+    }
+    let safety = spec.safety_backup.as_ref().and_then(|safety| safety.repository_ref.as_ref());
+    check.syntax("spec.safetyBackup.repositoryRef.name", safety.map(|safety| &safety.name), syntax::OBJECT_NAME);
     if let Some(snapshot) = &spec.to_snapshot {
         check.syntax("spec.toSnapshot.name", &snapshot.name, syntax::OBJECT_NAME);
         check.syntax(
@@ -80,6 +106,37 @@ pub fn check_restore(name: &str, spec: &RestoreSpec) -> Findings {
         );
     }
     check.finish()
+}
+
+fn check_repository_source(check: &mut Checker, source: &RepositorySource) {
+    check.syntax("spec.source.repository.name", &source.name, syntax::OBJECT_NAME);
+    let choices = [("backupId", source.backup_id.is_some()), ("before", source.before.is_some())];
+    check.exactly_one("spec.source.repository", "it must lead to one backup", &choices);
+    if let Some(id) = source.backup_id.as_ref().filter(|id| !syntax::is_uuid(id)) {
+        let problem = format!("{} is not a backup's id", quote(id));
+        check.invalid("spec.source.repository.backupId", problem, "`kaniward backups` lists them");
+    }
+    if let Some(time) = source.before.as_ref().filter(|time| time.parse::<Timestamp>().is_err()) {
+        let problem = format!("{} is not a time with an offset", quote(time));
+        check.invalid("spec.source.repository.before", problem, "Write it as 2026-03-14T09:00:00Z");
+    }
+}
+
+/// Denies a restore that gives up a safeguard without saying why, and who agreed.
+pub fn check_break_glass(meta: &ObjectMeta, spec: &RestoreSpec) -> Findings {
+    let skips = spec.safety_backup.as_ref().is_some_and(|safety| safety.skip == Some(true));
+    let cause = match (skips, annotations::is_true(meta, DISASTER_RECOVERY)) {
+        (true, _) => "safetyBackup.skip",
+        (_, true) => DISASTER_RECOVERY,
+        _ => return vec![],
+    };
+    let missing =
+        BREAK_GLASS.into_iter().filter(|key| annotations::get(meta, key).is_none_or(|text| text.trim().is_empty()));
+    let finding = |key| {
+        Finding::error(Rule::BreakGlassMissing, format!("metadata.annotations[{key}]"), format!("{cause} needs it"))
+            .remedy("Add it, with any text")
+    };
+    missing.map(finding).collect()
 }
 
 /// Why a restore cannot be made into the Kanidm `target`, which is JSON as it may not decode.

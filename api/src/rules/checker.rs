@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::La
 use url::Url;
 
 use super::syntax::{self, Syntax};
-use crate::{Finding, Findings, Rule, finding::quote, names::Map, quantity};
+use crate::{Finding, Findings, Rule, finding::quote, names::Map, quantity, schedule::time_zone};
 
 pub(super) const PORTS: RangeInclusive<i64> = 1..=65535;
 pub(super) const NOT_NEGATIVE: RangeInclusive<i64> = 0..=i32::MAX as i64;
@@ -88,6 +88,22 @@ impl Checker {
             if let Some(value) = seen.replace(value.into()) {
                 self.invalid(&field, format!("{} is used twice", quote(&value)), "Change or remove one of them");
             }
+        }
+    }
+
+    /// Denies anything but exactly one of some fields, each given by its name and whether it is set.
+    pub fn exactly_one(&mut self, field: &str, problem: &str, choices: &[(&str, bool)]) {
+        if let [others @ .., (last, _)] = choices
+            && choices.iter().filter(|(_, is_set)| *is_set).count() != 1
+        {
+            let others: Vec<_> = others.iter().map(|(name, _)| *name).collect();
+            self.invalid(field, problem, format!("Set exactly one of {} and {last}", others.join(", ")));
+        }
+    }
+
+    pub fn time_zone(&mut self, field: &str, name: Option<&String>) {
+        if let Some(name) = name.filter(|name| time_zone(Some(name)).is_none()) {
+            self.invalid(field, format!("{} is not a time zone", quote(name)), "Use a name such as Europe/Oslo or UTC");
         }
     }
 

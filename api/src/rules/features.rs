@@ -13,6 +13,13 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     if let Some(backup) = &spec.backup {
         check_backup(check, backup, spec);
     }
+    if let Some(bootstrap) = &spec.bootstrap {
+        check.syntax("spec.bootstrap.repositoryRef.name", &bootstrap.repository_ref.name, syntax::OBJECT_NAME);
+        if spec.upstream().is_some() {
+            let problem = "the data is taken from the peer with automaticRefresh instead";
+            check.warn(Rule::ValueIgnored, "spec.bootstrap", problem, "Remove one of them");
+        }
+    }
     if let Some(snapshots) = &spec.snapshots {
         check.range("spec.snapshots.periodMinutes", snapshots.period_minutes, POSITIVE);
         check.range("spec.snapshots.snapshotsRetained", snapshots.snapshots_retained, POSITIVE);
@@ -42,6 +49,7 @@ fn check_backup(check: &mut Checker, backup: &Backup, spec: &KanidmSpec) {
         }
         check.range("spec.backup.versions", backup.versions, 1..=u32::MAX.into());
     });
+    check.time_zone("spec.backup.timeZone", backup.time_zone.as_ref());
     if let Err(cause) = Schedule::parse(&backup.schedule) {
         check.deny(
             Rule::CronInvalid,

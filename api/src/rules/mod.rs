@@ -13,6 +13,7 @@ mod mail;
 pub mod markers;
 mod pod;
 mod replication;
+mod repository;
 mod routing;
 mod storage;
 pub mod syntax;
@@ -22,10 +23,11 @@ mod transition;
 mod upgrade;
 mod variables;
 
-pub use backup::{check_backup, check_restore, check_restore_target, rival_restore};
+pub use backup::{check_backup, check_break_glass, check_restore, check_restore_target, rival_restore};
 pub use domain::is_domain;
 pub use identity::{check_identity, check_identity_transition};
 pub use replication::{MAX_PEERS, peer_certificate};
+pub use repository::{check_record, check_repository, check_schedule};
 pub use transition::check_transition;
 pub use upgrade::check_version;
 

@@ -97,3 +97,22 @@ groups:
         annotations:
           summary: A KanidmBackup has failed
           runbook_url: RUNBOOK#kanidmbackupfailed
+      - alert: KanidmBackupRepositoryNotReady
+        expr: max by (namespace, repository) (kaniop_backup_repository_not_ready) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Repository {{ $labels.namespace }}/{{ $labels.repository }} fails its check
+          runbook_url: RUNBOOK#kanidmbackuprepositorynotready
+      - alert: KanidmBackupOverdue
+        expr: time() - max by (namespace, schedule) (kaniop_backup_schedule_due_timestamp_seconds{task="backup"}) > 3600
+        labels: {severity: critical}
+        annotations:
+          summary: The backup of schedule {{ $labels.namespace }}/{{ $labels.schedule }} is over an hour late
+          runbook_url: RUNBOOK#kanidmbackupoverdue
+      - alert: KanidmDrillOverdue
+        expr: time() - max by (namespace, schedule) (kaniop_backup_schedule_due_timestamp_seconds{task="drill"}) > 6 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The drill of schedule {{ $labels.namespace }}/{{ $labels.schedule }} is over six hours late
+          runbook_url: RUNBOOK#kanidmdrilloverdue

@@ -1,5 +1,5 @@
 {{- $name := include "kaniward.fullname" . }}
-{{- $kinds := printf "kanidms, kanidmbackups, kanidmrestores, %s" (include "kaniward.identities" .) | splitList ", " }}
+{{- $kinds := printf "kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, %s" (include "kaniward.identities" .) | splitList ", " }}
 {{- if .Values.serviceAccount.create }}
 ---
 apiVersion: v1
@@ -40,7 +40,10 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, create, delete]
+    verbs: [get, list, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]

@@ -68,6 +68,10 @@ webhooks:
         apiVersions: [v1beta1]
         resources: [kanidmbackups, kanidmrestores]
         operations: [CREATE, UPDATE]
+      - apiGroups: [kaniop.rs]
+        apiVersions: [v1alpha1]
+        resources: [kanidmbackups, kanidmbackuprepositories, kanidmbackupschedules]
+        operations: [CREATE, UPDATE]
     matchConditions:
       - name: not-just-a-change-of-finalizers
         expression: {{ include "kaniward.notJustFinalizers" . | quote }}

@@ -45,6 +45,7 @@ impl Kind for Backups {
             claim_name: status.claim_name.clone().unwrap_or_default(),
             file: status.file.clone().unwrap_or_default(),
             ldif_file: status.ldif_file.clone(),
+            backup_id: status.backup_id.clone(),
             contents: status.contents.clone(),
         })
     }
@@ -62,7 +63,8 @@ impl Kind for Backups {
         let observed = Box::pin(Observed::read(pass, operation.now)).await?;
         let state = cluster_state(pass.kanidm, &observed, operation.now)?;
         let claims = [plan::archive_claim(operation, &spec), plan::clone_name(operation)];
-        let resources = observe::resources(pass, operation, &claims).await?;
+        let repository = spec.repository_ref.as_ref().map(|repository| repository.name.clone());
+        let resources = observe::resources(pass, operation, &claims, repository.as_slice()).await?;
 
         let mut planner = Planner::new(operation, pass.kanidm, &resources);
         let verdict = plan::decide(&mut planner, &spec, &state)?;
@@ -82,7 +84,7 @@ impl Kind for Backups {
         };
         let pass = context.pass(&target.kanidm);
         let claim = plan::archive_claim(operation, &decode(&operation.object.data, "spec").unwrap_or_default());
-        let resources = observe::resources(pass, operation, std::slice::from_ref(&claim)).await?;
+        let resources = observe::resources(pass, operation, std::slice::from_ref(&claim), &[]).await?;
 
         let mut planner = Planner::new(operation, pass.kanidm, &resources);
         let verdict = plan::end_copy_by_search(&mut planner, claim)?;

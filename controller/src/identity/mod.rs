@@ -25,6 +25,7 @@ mod departure;
 mod limiter;
 mod managed;
 mod memory;
+mod owners;
 mod ownership;
 mod pass;
 mod preconditions;

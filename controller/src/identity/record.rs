@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use kaniward_api::{
     annotations::{self, RECORD},
-    identity::record::Record,
+    identity::{Kind, record::Record},
 };
 use kaniward_certs::{digest, keyed_digest};
 use kaniward_directory::{Attribute, Entry, creation_mark};
 use kaniward_index::Identity;
 use secrecy::{ExposeSecret, SecretString};
+
+use super::owners::DIGITS;
 
 /// Finds the live entry with a name or UUID.
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<Arc<Entry>>;
@@ -58,6 +60,23 @@ impl RecordKey {
         uuid.into_iter().chain([identity.target.entry.clone()]).collect()
     }
 
+    /// What the list of owners has for an entry that is this resource's.
+    pub fn owner_signature(&self, identity: &Identity, uuid: &str, created: bool) -> String {
+        format!("{:.DIGITS$}", self.mac("owner", identity, &format!("{uuid} {created}")))
+    }
+
+    /// The record that a resource had for an entry, if `signature` is its own.
+    pub fn recover(&self, identity: &Identity, uuid: &str, signature: &str) -> Option<Record> {
+        let created =
+            [true, false].into_iter().find(|created| self.owner_signature(identity, uuid, *created) == signature)?;
+        Some(Record {
+            uuid: Some(uuid.to_owned()),
+            created,
+            recovered: identity.kind == Kind::Person,
+            ..Record::default()
+        })
+    }
+
     /// A text that shows whether a value has changed, and is no help in guessing it.
     pub fn fingerprint(&self, identity: &Identity, value: &str) -> String {
         format!("{:.32}", self.mac("value", identity, value))
@@ -70,7 +89,7 @@ impl RecordKey {
 
 #[cfg(test)]
 mod tests {
-    use kaniward_api::identity::{IdentityStatus, Kind};
+    use kaniward_api::identity::IdentityStatus;
     use serde_json::{Value, json};
 
     use super::*;
@@ -98,6 +117,21 @@ mod tests {
             identity(Kind::Person, "apps", "ada", "other"),
         ] {
             assert_eq!(key.verify(&other, &text), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn an_owners_signature_holds_only_for_its_own_resource_and_entry() {
+        let key = RecordKey("key".into());
+        let own = identity(Kind::Group, "apps", "team", "team");
+        for created in [true, false] {
+            let signature = key.owner_signature(&own, "1", created);
+            assert_eq!(
+                key.recover(&own, "1", &signature),
+                Some(Record { uuid: Some("1".into()), created, ..Record::default() })
+            );
+            assert_eq!(key.recover(&own, "2", &signature), None);
+            assert_eq!(key.recover(&identity(Kind::Group, "other", "team", "team"), "1", &signature), None);
         }
     }
 

@@ -51,4 +51,14 @@ impl Agent {
     ) -> Result<SecretString, Error> {
         kube.as_leader(self.0.recover_account(account, domain_uuid)).await
     }
+
+    /// Removes a file that `kaniward restore` has uploaded.
+    pub async fn delete_upload(&self, kube: &Kube, id: u64) -> Result<(), Error> {
+        kube.as_leader(self.0.delete_upload(id)).await
+    }
+
+    /// Replaces the file that was staged for a restore with an empty one.
+    pub async fn discard_staged(&self, kube: &Kube) -> Result<(), Error> {
+        kube.as_leader(self.0.stage(vec![])).await
+    }
 }

@@ -161,7 +161,10 @@ impl Reconciler<'_> {
             Some(freeze) => context.disconnect(&pass.key(), &freeze.message),
             None => Box::pin(self.apply_children(pass, &mut observed, &mut outcome, now)).await?,
         }
-        let state = cluster_state(pass.kanidm, &observed, now)?;
+        let mut state = cluster_state(pass.kanidm, &observed, now)?;
+        if let Some(node) = plan::bootstrap::waiting_node(&state).filter(|_| outcome.freeze.is_none()) {
+            state.repository = Some(Box::pin(apply::bootstrap::ask(pass, &state, node)).await);
+        }
         let is_asked_for = |seeding: &Seeding| seeding.ticket.is_none() || seeding.ticket == state.refresh;
         self.cache.orders.retain_seeds(|seeding| outcome.freeze.is_none() && is_asked_for(seeding));
         outcome.plan = plan::decide(&state);

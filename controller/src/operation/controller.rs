@@ -9,6 +9,7 @@ use kaniward_api::{
     annotations::{self, PAUSED, RUN},
     backup::{Export, OperationStatus, Phase, is_copy},
     decode,
+    repository::is_record,
 };
 use kube::{
     Resource, ResourceExt,
@@ -23,7 +24,7 @@ use tracing::{Instrument, debug_span, info, warn};
 
 use super::{
     copies,
-    state::{Operation, Verdict},
+    state::{Operation, Purpose, Verdict},
     status,
 };
 use crate::{
@@ -84,7 +85,8 @@ async fn reconcile<K: Kind>(context: &Context, seen: &DynamicObject) -> Result<b
     }
     let resource = K::resource();
     let api = context.kube.untyped(&seen.namespace().unwrap_or_default(), &resource);
-    let Some(object) = api.get(&seen.name_any()).await? else {
+    // The record of a backup shares the kind of a request, and has a controller of its own.
+    let Some(object) = api.get(&seen.name_any()).await?.filter(|object| !is_record(&object.data["spec"])) else {
         return Ok(true);
     };
     let stored = match decode::<Option<OperationStatus>>(&object.data, "status") {
@@ -140,6 +142,9 @@ async fn clean_up<K: Kind>(context: &Context, operation: &Operation) -> Result<b
     let has_completed_here = status.phase == Phase::Completed && status.phase_since.is_some();
     if let Some(name) = status.verify_job_name.as_ref().filter(|_| has_completed_here) {
         jobs::remove(&context.kube, name, &operation.object.metadata).await?;
+    }
+    if has_completed_here && status.safety_backup_id.is_some() {
+        jobs::remove(&context.kube, &operation.job_name(Purpose::SafetyBackup), &operation.object.metadata).await?;
     }
     Ok(true)
 }

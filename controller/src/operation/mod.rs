@@ -14,4 +14,4 @@ pub mod status;
 pub mod testing;
 
 pub use controller::{Kind, run};
-pub use state::{Operation, Verdict};
+pub use state::{Operation, Purpose, Verdict};

@@ -4,14 +4,14 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpe
 use kaniward_api::{
     Kanidm, annotations,
     backup::{OperationStatus, Phase},
-    kanidm::{ClaimTemplate, address},
-    layout::AGENT_PORT,
+    kanidm::ClaimTemplate,
+    repository::RepositorySpec,
     task::{Task, TaskResult},
 };
 use kube::{Resource, api::ObjectMeta};
 
 use super::{
-    state::{Operation, Resources, Verdict},
+    state::{Operation, Purpose, Resources, Verdict},
     status::note_progress,
 };
 use crate::{
@@ -19,7 +19,6 @@ use crate::{
         jobs::{self, JobState},
         observe::snapshots::NO_CRD,
         plan::snapshots::Snapshot,
-        state::Node,
     },
     runtime::Error,
 };
@@ -31,7 +30,7 @@ const MADE_BY: &str = "kaniop.rs/made-by";
 pub enum Action {
     CreateClaim(Box<PersistentVolumeClaim>),
     CreateSnapshot { metadata: Box<ObjectMeta>, claim: String, class: Option<String> },
-    StartJob { task: Box<Task>, claims: JobClaims },
+    StartJob { name: String, task: Box<Task>, claims: JobClaims },
 }
 
 /// The claims that a Job mounts.
@@ -66,10 +65,6 @@ pub struct Planner<'a> {
     pub plan: Plan,
 }
 
-pub fn agent_address(node: &Node) -> String {
-    address(&node.pod_host, AGENT_PORT.into())
-}
-
 impl<'a> Planner<'a> {
     pub fn new(operation: &'a Operation, kanidm: &'a Kanidm, resources: &'a Resources) -> Self {
         Self { operation, kanidm, resources, plan: Plan { actions: vec![], status: operation.status.clone() } }
@@ -89,6 +84,17 @@ impl<'a> Planner<'a> {
 
     pub fn claim(&self, name: &str) -> Option<&'a ObjectMeta> {
         self.resources.claims.iter().find(|claim| claim.name.as_deref() == Some(name))
+    }
+
+    /// A repository's spec, or else the verdict. One that is missing may yet be applied.
+    pub fn repository(&self, name: &str) -> Result<RepositorySpec, Verdict> {
+        match self.resources.repositories.get(name) {
+            Some(Ok(spec)) => Ok(spec.clone()),
+            other => {
+                let cause = other.and_then(|found| found.as_ref().err()).map_or(name, |blocker| &blocker.message);
+                Err(Verdict::At(self.operation.status.phase, format!("Waiting for its repository: {cause}")))
+            }
+        }
     }
 
     pub fn ensure_claim(
@@ -137,31 +143,46 @@ impl<'a> Planner<'a> {
         Ok(found.filter(|found| found.ready).ok_or(Verdict::At(Phase::Snapshotting, message)))
     }
 
-    /// Runs a task once. Returns the verdict until it has succeeded, and then puts its result into the status.
+    /// Runs the main task once. Returns the verdict until it has succeeded, and then puts its result into the status.
     pub fn run_task(&mut self, task: Task, claims: JobClaims) -> Result<Option<Verdict>, Error> {
-        let name = self.operation.job_name();
+        self.plan.status.verify_job_name = Some(self.operation.job_name(Purpose::Main));
+        let TaskResult { contents, file, warnings, stored, .. } = match self.run_job(Purpose::Main, task, claims)? {
+            Ok(result) => result,
+            Err(verdict) => return Ok(Some(verdict)),
+        };
         let status = &mut self.plan.status;
-        status.verify_job_name = Some(name.clone());
-        Ok(match &self.resources.job {
+        status.contents = contents;
+        status.file = file.or(status.file.take());
+        status.backup_id = stored.map(|backup| backup.id);
+        status.warnings = Some(warnings).filter(|warnings| !warnings.is_empty());
+        Ok(None)
+    }
+
+    /// Runs a task once. Returns its result, and until then the verdict.
+    pub fn run_job(
+        &mut self,
+        purpose: Purpose,
+        task: Task,
+        claims: JobClaims,
+    ) -> Result<Result<TaskResult, Verdict>, Error> {
+        let name = self.operation.job_name(purpose);
+        let status = &mut self.plan.status;
+        let job = if purpose == Purpose::Main { &self.resources.job } else { &self.resources.safety_job };
+        Ok(Err(match job {
             JobState::NotOurs => return Err(jobs::not_ours(&name)),
             JobState::Absent => {
-                self.plan.actions.push(Action::StartJob { task: Box::new(task), claims });
-                Some(Verdict::At(status.phase, jobs::starting(&name)))
+                let verdict = Verdict::At(status.phase, jobs::starting(&name));
+                self.plan.actions.push(Action::StartJob { name, task: Box::new(task), claims });
+                verdict
             }
-            JobState::Pending(cause) => Some(Verdict::At(status.phase, cause.clone())),
+            JobState::Pending(cause) => Verdict::At(status.phase, cause.clone()),
             JobState::Running => {
                 note_progress(status, self.operation.now);
-                Some(Verdict::At(status.phase, format!("Job {name}: it is running")))
+                Verdict::At(status.phase, format!("Job {name}: it is running"))
             }
-            JobState::Failed(cause) => Some(Verdict::Failed(cause.clone())),
-            JobState::Succeeded(result) => {
-                let TaskResult { contents, file, warnings } = serde_json::from_str(result)?;
-                status.contents = contents;
-                status.file = file.or(status.file.take());
-                status.warnings = Some(warnings).filter(|warnings| !warnings.is_empty());
-                None
-            }
-        })
+            JobState::Failed(cause) => Verdict::Failed(cause.clone()),
+            JobState::Succeeded(result) => return Ok(Ok(serde_json::from_str(result)?)),
+        }))
     }
 
     fn metadata(&self, name: &str, lifetime: Lifetime) -> ObjectMeta {

@@ -1,10 +1,13 @@
 //! Plain data about one backup or restore.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use kaniward_api::{
     Finding, Findings,
     backup::{OperationStatus, Phase},
-    decode,
+    decode, names,
+    repository::RepositorySpec,
 };
 use kube::{
     ResourceExt,
@@ -12,7 +15,10 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::kanidm::{jobs::JobState, plan::snapshots::Snapshot};
+use crate::{
+    kanidm::{jobs::JobState, plan::snapshots::Snapshot},
+    runtime::conditions::Blocker,
+};
 
 /// One KanidmBackup or KanidmRestore, during a pass.
 pub struct Operation {
@@ -28,9 +34,20 @@ pub struct Operation {
 pub struct Resources {
     /// Those of the claims that it may name.
     pub claims: Vec<ObjectMeta>,
+    /// The repositories that it may name, or why each cannot be used.
+    pub repositories: BTreeMap<String, Result<RepositorySpec, Blocker>>,
     pub job: JobState,
+    pub safety_job: JobState,
     /// The VolumeSnapshots of the namespace, while it waits for one. Nothing if the cluster has no such kind.
     pub snapshots: Option<Vec<Snapshot>>,
+}
+
+/// Which of an operation's Jobs is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Main,
+    /// The one that saves the current data to a repository, before a restore.
+    SafetyBackup,
 }
 
 /// Where a pass leaves an operation.
@@ -57,8 +74,11 @@ impl Operation {
     }
 
     /// It has part of the uid, since an earlier resource of this name may have left a Job that has yet to be collected.
-    pub fn job_name(&self) -> String {
-        format!("{}-{:.6}", self.name(), self.uid())
+    pub fn job_name(&self, purpose: Purpose) -> String {
+        match purpose {
+            Purpose::Main => format!("{}-{:.6}", self.name(), self.uid()),
+            Purpose::SafetyBackup => format!("{}-{:.6}", names::task_object(&self.name(), "safety"), self.uid()),
+        }
     }
 
     /// How long each phase may take, if the spec says.

@@ -25,7 +25,7 @@ pub fn operation(patch: Value) -> Operation {
 
 impl Resources {
     pub fn none() -> Self {
-        Self { claims: vec![], job: JobState::Absent, snapshots: Some(vec![]) }
+        Self { snapshots: Some(vec![]), ..Self::default() }
     }
 
     pub fn job(job: JobState) -> Self {

@@ -7,6 +7,7 @@ mod apply;
 mod observe;
 mod plan;
 mod progress;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +15,7 @@ use kaniward_api::{
     annotations::{self, PAUSED},
     backup::{Export, KanidmRestore, OperationStatus, Phase, RESTORE_FINALIZER},
     finding::quote,
-    rules::check_restore,
+    rules::{check_break_glass, check_restore},
 };
 use kaniward_metrics::METRICS;
 use kube::api::ApiResource;
@@ -54,6 +55,12 @@ impl Kind for Restores {
             Ok(spec) => spec,
             Err(verdict) => return Ok(verdict),
         };
+        if let Some(finding) = check_break_glass(&operation.object.metadata, &spec)
+            .first()
+            .filter(|_| operation.status.phase == Phase::Pending)
+        {
+            return Ok(Verdict::Failed(finding.to_string()));
+        }
         // Every status that we write has `phaseSince`, so one without it is not ours.
         if operation.status.phase != Phase::Pending && operation.status.phase_since.is_none() {
             let other = context.other_operator.name();
@@ -74,7 +81,8 @@ impl Kind for Restores {
         let state = cluster_state(pass.kanidm, &observed, operation.now)?;
         let related = observe::related(pass, operation, &spec, &target.object).await?;
         let claims = plan::claims(operation, &spec, &related);
-        let resources = operation::observe::resources(pass, operation, &claims).await?;
+        let repositories = source::repositories(operation, &spec, &related);
+        let resources = operation::observe::resources(pass, operation, &claims, &repositories).await?;
 
         let mut planner = Planner::new(operation, pass.kanidm, &resources);
         let (verdict, step) = plan::decide(&mut planner, &spec, &state, &related)?;
@@ -110,6 +118,7 @@ impl Kind for Restores {
                 stored.write(pass, withdrawn).await?;
             }
         }
+        Box::pin(apply::discard_files(context, operation)).await;
         let patch = finalizers::removing(&operation.object.metadata, RESTORE_FINALIZER);
         apply::patch(context, operation, &patch).await.map(|()| true)
     }

@@ -3,20 +3,26 @@
 use kaniward_api::{
     annotations::{self, PAUSED},
     backup::{Contents, Phase, RestoreSpec, ToSnapshot},
-    finding::quote,
     rules::{check_restore_target, rival_restore},
-    task::{Destination, Origin, Task},
+    task::{Destination, Origin, Reason, Task},
     version::Minor,
 };
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
-use super::{observe::Related, progress::progress};
+use super::{
+    observe::Related,
+    progress::progress,
+    source::{self, waiting_for},
+};
 use crate::{
-    kanidm::state::{ClusterState, Pin, Restore},
+    kanidm::{
+        observe::target::writer,
+        state::{ClusterState, Node, Pin, Restore},
+    },
     operation::{
-        Operation, Verdict,
-        plan::{JobClaims, Lifetime, Planner, agent_address},
+        Operation, Purpose, Verdict,
+        plan::{JobClaims, Lifetime, Planner},
         status::note_progress,
     },
     runtime::Error,
@@ -68,8 +74,8 @@ pub fn decide(
             }
             Err(verdict) => (verdict, None),
         }),
-        (_, Some(wanted)) => Ok((restore_to_snapshot(planner, wanted, state)?, None)),
-        (Phase::Validating, None) => validate(planner, state),
+        (_, Some(wanted)) => Ok((restore_to_snapshot(planner, spec, wanted, state)?, None)),
+        (Phase::Validating, None) => validate(planner, spec, state),
         (_, None) => {
             let commit = commit(planner.operation, &state.pin)?;
             let committed = commit.clone().map(|pin| ClusterState { pin, ..state.clone() });
@@ -84,10 +90,6 @@ pub fn decide(
     }
 }
 
-fn waiting_for(what: &str) -> Verdict {
-    Verdict::At(Phase::Pending, format!("Waiting for {what}"))
-}
-
 /// Finds the file, and chooses the server. That need not be Ready, but every agent must be able to hear of the restore.
 fn prepare(
     planner: &mut Planner<'_>,
@@ -95,7 +97,10 @@ fn prepare(
     state: &ClusterState,
     related: &Related,
 ) -> Result<(), Verdict> {
-    find_file(planner, spec, related)?;
+    source::find(planner, spec, related)?;
+    if let Some(name) = source::safety_repository(spec) {
+        planner.repository(name)?;
+    }
     if spec.to_snapshot.is_some() {
         return Ok(());
     }
@@ -117,32 +122,6 @@ fn prepare(
     Ok(())
 }
 
-fn find_file(planner: &mut Planner<'_>, spec: &RestoreSpec, related: &Related) -> Result<(), Verdict> {
-    let (claim, file) = if let Some(source) = &spec.source.claim {
-        (Some(source.name.clone()), Some(source.file_name.clone()))
-    } else if let Some(source) = &spec.source.backup {
-        let name = &source.name;
-        let missing = || Verdict::Failed(format!("KanidmBackup {} does not exist", quote(name)));
-        let backup = related.backup.clone().ok_or_else(missing)?;
-        match backup.phase {
-            Phase::Completed => planner.plan.status.contents = backup.contents,
-            Phase::Failed => {
-                return Err(Verdict::Failed(format!("KanidmBackup {name} has failed: {}", backup.message)));
-            }
-            _ => return Err(waiting_for(&format!("KanidmBackup {name} to complete"))),
-        }
-        (backup.claim_name, backup.file)
-    } else {
-        (None, spec.source.local.as_ref().map(|local| local.file_name.clone()))
-    };
-    if let Some(claim) = claim.as_ref().filter(|claim| planner.claim(claim).is_none()) {
-        return Err(Verdict::Failed(format!("Claim {} does not exist", quote(claim))));
-    }
-    planner.plan.status.claim_name = claim;
-    planner.plan.status.file = file;
-    Ok(())
-}
-
 /// A running server that would not hear of a restore, and why.
 fn unreachable_server(state: &ClusterState) -> Option<String> {
     let mut running = state.nodes.iter().filter(|node| node.pod.as_ref().is_some_and(|pod| pod.started));
@@ -155,48 +134,88 @@ fn unreachable_server(state: &ClusterState) -> Option<String> {
 /// Has a Job prove the file and put it somewhere. Returns the verdict until that has worked.
 fn run_task(
     planner: &mut Planner<'_>,
+    spec: &RestoreSpec,
     state: &ClusterState,
     to: Destination,
     data: Option<String>,
 ) -> Result<Option<Verdict>, Error> {
     let status = &planner.operation.status;
-    let file = status.file.clone().unwrap_or_default();
-    let agents = state.nodes.iter().filter(|node| node.report.is_ok()).map(agent_address);
+    let from = match source::origin(planner, spec, state) {
+        Ok(from) => from,
+        Err(verdict) => return Ok(Some(verdict)),
+    };
     let task = Task {
         kanidm: planner.kanidm.name_any(),
         domain: state.domain.clone(),
         expected: Contents { checksum: status.contents.checksum.clone(), ..Contents::default() },
-        from: if status.claim_name.is_some() { Origin::File(file) } else { Origin::Kept(file, agents.collect()) },
+        from,
         to,
     };
     planner.run_task(task, JobClaims { archive: status.claim_name.clone(), data })
 }
 
-fn validate(planner: &mut Planner<'_>, state: &ClusterState) -> Result<Decision, Error> {
+fn validate(planner: &mut Planner<'_>, spec: &RestoreSpec, state: &ClusterState) -> Result<Decision, Error> {
     let Some(node) = state.wanted().find(|node| Some(&node.name) == planner.operation.status.pod_name.as_ref()) else {
         return Ok((Verdict::Failed("The server that was chosen has been scaled away".to_owned()), None));
     };
-    if let Some(verdict) = run_task(planner, state, Destination::Server(agent_address(node)), None)? {
+    if let Some(verdict) = run_task(planner, spec, state, Destination::Server(node.agent_address()), None)? {
         return Ok((verdict, None));
     }
     if let Some(awaited) = unreachable_server(state) {
         return Ok((Verdict::At(Phase::Validating, format!("Waiting for {awaited}")), None));
     }
-    let status = &mut planner.plan.status;
-    let made_by = &status.contents.kanidm_version;
+    let made_by = &planner.plan.status.contents.kanidm_version;
     if let Some(running) = node.minor().filter(|running| Some(*running) != Minor::parse(made_by)) {
         let cause = format!("Kanidm {made_by} made the backup, and {} still runs {running}", node.name);
         return Ok((Verdict::Failed(cause), None));
     }
     // Without a member there is nothing to back up. Each database is moved aside or copied in any case.
-    let step = state.writer().zip(state.pin.uuid.clone()).map(|(member, domain_uuid)| {
-        let file = format!("before-{}.json.gz", planner.operation.job_name());
-        Step::BackUp { node: member.name.clone(), domain_uuid, file }
-    });
+    let skips = spec.safety_backup.as_ref().is_some_and(|safety| safety.skip == Some(true));
+    let mut step = None;
+    match (state.writer().zip(state.pin.uuid.clone()).filter(|_| !skips), source::safety_repository(spec)) {
+        (None, _) => {}
+        (Some((member, domain_uuid)), None) => {
+            let file = format!("before-{}.json.gz", planner.operation.job_name(Purpose::Main));
+            step = Some(Step::BackUp { node: member.name.clone(), domain_uuid, file });
+        }
+        (Some((member, domain_uuid)), Some(repository)) => {
+            if let Some(verdict) = save_to_repository(planner, repository, member, domain_uuid)? {
+                return Ok((verdict, None));
+            }
+        }
+    }
     if step.is_none() {
-        status.database_mutation_started = Some(true);
+        planner.plan.status.database_mutation_started = Some(true);
     }
     Ok((Verdict::At(Phase::Quiescing, "The file restores; stopping the servers".to_owned()), step))
+}
+
+/// Has a second Job store the current data, since that repository may need another identity than the source's.
+fn save_to_repository(
+    planner: &mut Planner<'_>,
+    name: &str,
+    member: &Node,
+    domain_uuid: String,
+) -> Result<Option<Verdict>, Error> {
+    let repository = match planner.repository(name) {
+        Ok(repository) => repository,
+        Err(verdict) => return Ok(Some(verdict)),
+    };
+    let task = Task {
+        kanidm: planner.kanidm.name_any(),
+        domain: planner.kanidm.spec.domain.clone(),
+        expected: Contents { domain_uuid: domain_uuid.clone(), ..Contents::default() },
+        from: Origin::Server(member.agent_address()),
+        to: Destination::Repository(Box::new((repository, writer(planner.kanidm, domain_uuid, Reason::RestoreSafety)))),
+    };
+    Ok(match planner.run_job(Purpose::SafetyBackup, task, JobClaims::default())? {
+        Ok(result) => {
+            planner.plan.status.safety_backup_id = result.stored.map(|backup| backup.id);
+            None
+        }
+        Err(Verdict::Failed(cause)) => Some(Verdict::Failed(format!("Cannot back the current data up: {cause}"))),
+        Err(verdict) => Some(verdict),
+    })
 }
 
 /// The epoch that this restore begins. It starts with a time, so that a later one sorts later.
@@ -237,13 +256,18 @@ fn restored_claim(operation: &Operation) -> String {
 }
 
 /// Restores the file on a claim of its own, and takes a snapshot of that. No server is touched.
-fn restore_to_snapshot(planner: &mut Planner<'_>, wanted: &ToSnapshot, state: &ClusterState) -> Result<Verdict, Error> {
+fn restore_to_snapshot(
+    planner: &mut Planner<'_>,
+    spec: &RestoreSpec,
+    wanted: &ToSnapshot,
+    state: &ClusterState,
+) -> Result<Verdict, Error> {
     let claim = restored_claim(planner.operation);
     if planner.operation.status.phase == Phase::Validating {
         planner.ensure_claim(&claim, planner.servers_claim_spec().unwrap_or_default(), Lifetime::Owned)?;
-        planner.plan.status.restore_job_name = Some(planner.operation.job_name());
+        planner.plan.status.restore_job_name = Some(planner.operation.job_name(Purpose::Main));
         let restored = Verdict::At(Phase::Snapshotting, format!("The file is restored on claim {claim}"));
-        return Ok(run_task(planner, state, Destination::Volume, Some(claim))?.unwrap_or(restored));
+        return Ok(run_task(planner, spec, state, Destination::Volume, Some(claim))?.unwrap_or(restored));
     }
     let name = wanted.name.clone().unwrap_or_else(|| planner.operation.name());
     let snapshot = planner.ensure_snapshot(&name, claim, wanted.volume_snapshot_class_name.clone(), Lifetime::Kept)?;

@@ -1,5 +1,6 @@
 //! `kaniward status`. It reads only our resources, and no Secret.
 
+mod schedule;
 mod screen;
 mod summary;
 
@@ -7,7 +8,7 @@ use std::io;
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use kaniward_api::{Kanidm, backup::KanidmBackup, identity::Kind};
+use kaniward_api::{Kanidm, backup::KanidmBackup, identity::Kind, repository::KanidmBackupSchedule};
 use kaniward_index::Identity;
 use kube::{
     Api, Client,
@@ -46,6 +47,8 @@ pub async fn run(cluster: &ClusterOptions, options: &StatusOptions) -> anyhow::R
     }
     let backups = ApiResource::erase::<KanidmBackup>(&());
     related.backups = list_visible(&client, &backups, |backup| backup, &mut related.is_partial).await?;
+    let schedules = ApiResource::erase::<KanidmBackupSchedule>(&());
+    related.schedules = list_visible(&client, &schedules, |schedule| schedule, &mut related.is_partial).await?;
 
     let now = Timestamp::now();
     let summaries: Vec<_> = kanidms.iter().map(|kanidm| Summary::new(kanidm, &related, now)).collect();

@@ -99,10 +99,16 @@ fn passwords(summary: &Summary) -> String {
 
 fn backups(summary: &Summary, now: Timestamp) -> String {
     let ago = |time: Timestamp| format!("{} ago", short_duration(now.duration_since(time).as_secs().max(0)));
-    let scheduled = match (&summary.backup_schedule, summary.last_scheduled_backup) {
-        (None, _) => "none is scheduled".to_owned(),
-        (Some(schedule), last) => format!("{} (schedule {schedule})", last.map_or("none yet".to_owned(), ago)),
-    };
+    let age = |time: Option<Timestamp>| time.map_or("none yet".to_owned(), ago);
+    let local = summary
+        .backup_schedule
+        .iter()
+        .map(|schedule| format!("{} (schedule {schedule})", age(summary.last_scheduled_backup)));
+    let stored = summary.schedules.iter().map(|each| {
+        format!("{} (KanidmBackupSchedule {}, drill {})", age(each.last_backup), each.name, age(each.last_drill))
+    });
+    let all: Vec<_> = stored.chain(local).collect();
+    let scheduled = if all.is_empty() { "none is scheduled".to_owned() } else { all.join("; ") };
     let export =
         summary.last_export.as_ref().map(|export| format!("; KanidmBackup {} {}", export.name, ago(export.time)));
     scheduled + &export.unwrap_or_default()

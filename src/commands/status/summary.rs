@@ -13,16 +13,19 @@ use kaniward_index::Identity;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;
 
+use super::schedule::Schedule;
+
 /// How early an expiring certificate counts as a problem. The chart's alert uses the same time.
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
 /// How many identities that are not ready are named.
 const MAX_NAMED_IDENTITIES: usize = 5;
 
-/// The identities and backups, of any Kanidm, that the user may list.
+/// The identities, backups and schedules, of any Kanidm, that the user may list.
 #[derive(Default)]
 pub struct Related {
     pub identities: Vec<Identity>,
     pub backups: Vec<DynamicObject>,
+    pub schedules: Vec<DynamicObject>,
     /// Whether some could not be listed.
     pub is_partial: bool,
 }
@@ -41,6 +44,8 @@ pub struct Summary {
     pub tls_certificate_expiry: Option<Timestamp>,
     pub backup_schedule: Option<String>,
     pub last_scheduled_backup: Option<Timestamp>,
+    /// Its KanidmBackupSchedules.
+    pub schedules: Vec<Schedule>,
     /// The newest KanidmBackup that was completed.
     pub last_export: Option<Export>,
     pub identities: Vec<Count>,
@@ -100,6 +105,8 @@ impl Summary {
         let mut problems = Vec::from_iter((!is_current).then(unobserved));
         problems.extend(own_problems(&key, &status, now));
         problems.extend(identity_problems(&identities));
+        let schedules: Vec<_> = related.schedules.iter().filter_map(|each| Schedule::new(each, &key)).collect();
+        problems.extend(schedules.iter().flat_map(Schedule::problems));
         Self {
             domain: spec["domain"].as_str().unwrap_or_default().to_owned(),
             ready: is_current && holds("Ready") == Some(true),
@@ -110,6 +117,7 @@ impl Summary {
             backup_schedule: spec["backup"]["schedule"].as_str().map(str::to_owned),
             last_scheduled_backup: status.last_backup_time.map(|time| time.0),
             last_export: related.backups.iter().filter_map(|backup| export(backup, &key)).max_by_key(|each| each.time),
+            schedules,
             identities: Kind::ALL.map(count).into(),
             partial: related.is_partial,
             problems,

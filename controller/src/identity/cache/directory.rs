@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
-use kaniward_api::identity::{KanidmKey, reserved::RECORD_KEY};
+use kaniward_api::identity::{KanidmKey, record::Record, reserved::RECORD_KEY};
 use kaniward_client::kanidm::{
     Command,
     entries::{self, CREATES_PER_REQUEST, IDS_PER_SEARCH},
+    groups,
 };
-use kaniward_directory::{Class, Entry, NewEntry};
+use kaniward_directory::{Attribute, Class, Entry, NewEntry};
 use kaniward_index::Identity;
 use tokio::{sync::Semaphore, time::Instant};
 
@@ -24,6 +25,7 @@ use super::{
 use crate::{
     connection::{Connection, Session},
     identity::{
+        owners::Listing,
         record::{RecordKey, recorded_entry},
         triggers::{Trigger, Triggers},
     },
@@ -50,6 +52,7 @@ pub struct Directory {
     /// Reads go one batch at a time, so that an older result never replaces a newer one.
     reads: Batch<Read, Result<(), Failure>>,
     creates: Batch<NewEntry, Result<(), NotCreated>>,
+    listings: Batch<Listing, Result<(), Failure>>,
     writes: Semaphore,
 }
 
@@ -106,6 +109,7 @@ impl Directory {
             state: Mutex::default(),
             reads: Batch::default(),
             creates: Batch::default(),
+            listings: Batch::default(),
             writes: Semaphore::new(CONCURRENT_WRITES),
         }
     }
@@ -123,6 +127,13 @@ impl Directory {
     /// The live entry that a resource has a genuine record for.
     pub fn entry_of(&self, identity: &Identity, key: &RecordKey) -> Option<Arc<Entry>> {
         recorded_entry(&key.record_of(identity)?, &identity.target.entry, &|id| self.get(id))
+    }
+
+    /// The record that the list of owners has for a resource and the entry with its name.
+    pub fn listed_record(&self, identity: &Identity, key: &RecordKey) -> Option<Record> {
+        let snapshot = &locked(&self.state).snapshot;
+        let uuid = snapshot.get(&identity.target.entry)?.uuid();
+        key.recover(identity, uuid, snapshot.owners.signature(uuid)?)
     }
 
     /// Whether the connection is so new that what was written to another server may not have been replicated here.
@@ -285,6 +296,35 @@ impl Directory {
         let run = async |entries: Vec<NewEntry>| self.create_all(&entries).await;
         let outcome = self.creates.submit(entry, run).await;
         outcome.unwrap_or_else(|| Err(NotCreated { failure: cancelled(), is_uuid_taken: false }))
+    }
+
+    /// Puts the signature of an entry's owner on the list, or takes the entry off it. This one does update the copy.
+    pub async fn list_owner(&self, uuid: &str, signature: Option<String>) -> Result<(), Failure> {
+        if locked(&self.state).snapshot.owners.signature(uuid) == signature.as_deref() {
+            return Ok(());
+        }
+        let run = async |changes: Vec<Listing>| vec![self.write_owners(&changes).await; changes.len()];
+        self.listings.submit((uuid.to_owned(), signature), run).await.unwrap_or_else(|| Err(cancelled()))
+    }
+
+    async fn write_owners(&self, changes: &[Listing]) -> Result<(), Failure> {
+        let pages = {
+            let snapshot = &locked(&self.state).snapshot;
+            snapshot.owners.pages_after(changes, || snapshot.entries().map(|entry| entry.uuid().to_owned()).collect())
+        };
+        let mut outcome = Ok(());
+        for page in &pages {
+            let command = if page.is_new {
+                let attributes =
+                    [(Attribute::Name, vec![page.name.clone()]), (Attribute::Description, vec![page.text.clone()])];
+                entries::create(&[NewEntry { classes: &[Class::Object, Class::Group], attributes: attributes.into() }])
+            } else {
+                groups::set_description(&page.name, &page.text)
+            };
+            outcome = outcome.and(self.connection.operator.execute(command).await);
+        }
+        self.refresh(pages.into_iter().map(|page| page.name).collect()).await?;
+        Ok(outcome?)
     }
 
     /// One bad entry fails a whole request, so a refused request is halved until that entry stands alone.

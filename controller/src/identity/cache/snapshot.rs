@@ -2,11 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use kaniward_api::identity::reserved::is_owners_page;
 use kaniward_client::kanidm::builtin::IDM_ADMIN;
 use kaniward_directory::{Attribute, Class, Entry};
 
+use crate::identity::owners::Owners;
+
 #[derive(Default)]
 pub struct Snapshot {
+    /// The groups among the entries that list owners.
+    pub owners: Owners,
     by_uuid: HashMap<String, Arc<Entry>>,
     /// The UUID of each name.
     uuids: HashMap<String, String>,
@@ -52,6 +57,9 @@ impl Snapshot {
             delta.note(before.as_deref(), Some(&entry));
             // Keeping the old copy lets the allocator reuse the new one whole at the next resync.
             let entry = before.filter(|before| **before == entry).unwrap_or_else(|| Arc::new(entry));
+            if is_owners_page(entry.name()) && entry.is(Class::Group) {
+                self.owners.0.insert(entry.name().to_owned(), entry.clone());
+            }
             self.uuids.insert(entry.name().to_owned(), entry.uuid().to_owned());
             self.by_uuid.insert(entry.uuid().to_owned(), entry);
         }
@@ -64,6 +72,7 @@ impl Snapshot {
     fn remove(&mut self, id: &str) -> Option<Arc<Entry>> {
         let entry = self.get(id)?.clone();
         self.uuids.remove(entry.name());
+        self.owners.0.remove(entry.name());
         self.by_uuid.remove(entry.uuid())
     }
 }

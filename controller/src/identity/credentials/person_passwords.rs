@@ -1,7 +1,7 @@
 //! A person's primary and POSIX passwords, from Secrets that the user supplies.
 
 use k8s_openapi::api::core::v1::Secret;
-use kaniward_api::identity::{PersonSpec, SecretKeyRef};
+use kaniward_api::identity::{PersonSpec, SecretKeyRef, record::Record};
 use kaniward_client::kanidm::persons::{self, Forbidden};
 use kaniward_directory::Attribute;
 use secrecy::{ExposeSecret, SecretString};
@@ -18,14 +18,19 @@ pub async fn maintain(managed: &mut Managed<'_>, spec: &PersonSpec) -> Result<()
         ("PasswordUpdated", Attribute::PrimaryCredential, &spec.password_secret_ref),
         ("PosixPasswordUpdated", Attribute::UnixPassword, &spec.posix_password_secret_ref),
     ];
+    let mut is_done = true;
     for (condition, attribute, source) in passwords {
         if let Some(source) = source {
             let outcome = ensure(managed, condition, attribute, source).await;
             let outcome = step::conclude(managed, condition, outcome)?;
+            is_done &= outcome.is_ok();
             managed.pass.report.note(condition, outcome);
         }
     }
-    Ok(())
+    match managed.record().filter(|record| record.recovered && is_done) {
+        Some(record) => managed.write_record(&Record { recovered: false, ..record }).await,
+        None => Ok(()),
+    }
 }
 
 async fn ensure(
@@ -41,6 +46,11 @@ async fn ensure(
     let Some(password) = password_to_set(source, secret.as_ref(), has_password, was_sent)? else {
         return Ok(());
     };
+
+    // The person may have chosen another since this one was sent, and the record that would say so is lost.
+    if has_password && managed.record().is_some_and(|record| record.recovered) {
+        return managed.note_sent(&[(attribute, password.expose_secret())]).await;
+    }
 
     managed.pass.confirm().await?;
     // If an account policy refuses the password, a change of policy is the time to try again.

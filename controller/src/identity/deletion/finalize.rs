@@ -99,9 +99,13 @@ async fn release_entry(pass: &mut Pass, directory: &Directory, intent: Intent) -
     pass.confirm().await?;
     let record = Record { uuid: Some(uuid), ..record };
     departure::write(pass, &key.sign(&identity, &record)).await?;
-    match entry.filter(|entry| intent.deletes(&record, entry)) {
-        Some(entry) => delete_entry(pass, directory, &entry).await,
-        None => Ok(()),
+    match entry {
+        Some(entry) if intent.deletes(&record, &entry) => delete_entry(pass, directory, &entry).await,
+        // The resource has let go of its entry. One that goes with its namespace has not, and may come back from Git.
+        Some(entry) if intent != Intent::Keep(KeptBecause::ParentDeleted) => {
+            unless_transient(directory.list_owner(entry.uuid(), None).await).map(drop)
+        }
+        _ => Ok(()),
     }
 }
 

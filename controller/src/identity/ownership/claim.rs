@@ -11,7 +11,9 @@ use kaniward_api::{
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
 use kaniward_directory::NewEntry;
+use kaniward_index::Identity;
 use kube::{ResourceExt, runtime::events::EventType};
+use tracing::warn;
 
 use super::decide::{Facts, Step, decide, next_uuid};
 use crate::{
@@ -70,7 +72,9 @@ async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Fai
                 if let Some(entry) = managed.directory.entry_of(&managed.pass.identity, &managed.key) {
                     managed.entry = entry;
                     // The record is right already, so this only puts back a finalizer that was removed.
-                    return managed.write_record(&managed.record().unwrap_or_default()).await;
+                    let record = managed.record().unwrap_or_default();
+                    managed.write_record(&record).await?;
+                    return list_as_owner(managed, &record).await;
                 }
             }
             Step::Record(record) => store_record(managed, &record, departure).await?,
@@ -80,6 +84,16 @@ async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Fai
         }
     }
     Err(Failure::Transient("the entry keeps changing".to_owned()))
+}
+
+/// A refusal is only logged: the entry must still be kept up to date, and each resync tries again.
+async fn list_as_owner(managed: &Managed<'_>, record: &Record) -> Result<(), Failure> {
+    let uuid = managed.entry.uuid();
+    let signature = managed.key.owner_signature(&managed.pass.identity, uuid, record.created);
+    if let Err(blocker) = unless_transient(managed.directory.list_owner(uuid, Some(signature)).await)? {
+        warn!(resource = %managed.pass.identity, cause = blocker.message, "cannot note in Kanidm who owns the entry");
+    }
+    Ok(())
 }
 
 /// Observes and decides. A fact that costs a request is looked up only where it can change the decision.
@@ -102,14 +116,17 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
     let is_inherited = is_live && record.is_none() && pass.is_inherited(&directory.connection).await?;
 
     let others = pass.controller.index.other_requesters(&identity.key(), &identity.target);
-    let competitors: Vec<_> =
-        others.iter().map(|other| (other.clone(), directory.entry_of(other, key).is_some())).collect();
+    let owns_entry =
+        |other: &Identity| directory.entry_of(other, key).is_some() || directory.listed_record(other, key).is_some();
+    let competitors: Vec<_> = others.iter().map(|other| (other.clone(), owns_entry(other))).collect();
+    let listed = directory.entry_of(identity, key).is_none().then(|| directory.listed_record(identity, key)).flatten();
     let step = decide(&Facts {
         identity,
         desired,
         access,
         record: record.as_ref(),
         departed: departure.as_ref().map(|departure| (&departure.record, departure.deleted_at)),
+        listed: listed.as_ref(),
         is_inherited,
         live: &|id| directory.get(id),
         recycle_bin: &recycle_bin,

@@ -34,6 +34,8 @@ pub struct Facts<'a> {
     pub record: Option<&'a Record>,
     /// The record of an earlier resource of this kind, namespace and name, and when that was deleted.
     pub departed: Option<(&'a Record, Timestamp)>,
+    /// What the list of owners in Kanidm says, if it gives the entry with this name to the resource.
+    pub listed: Option<&'a Record>,
     /// Whether the operator that ran before managed the entry for this resource.
     pub is_inherited: bool,
     pub live: Lookup<'a>,
@@ -83,7 +85,7 @@ impl Facts<'_> {
     }
 
     fn records(&self) -> impl Iterator<Item = &Record> {
-        self.departed.map(|(record, _)| record).into_iter().chain(self.record)
+        self.departed.map(|(record, _)| record).into_iter().chain(self.record).chain(self.listed)
     }
 
     /// The UUID in a record, if that entry is in the recycle bin.

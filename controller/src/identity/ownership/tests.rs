@@ -35,6 +35,7 @@ struct Case {
     record: Option<Record>,
     /// With how many minutes before the resource came.
     departed: Option<(Record, i64)>,
+    listed: Option<Record>,
     live: Option<Entry>,
     bin: Option<&'static str>,
     is_home: bool,
@@ -55,6 +56,7 @@ impl Case {
             access: if self.is_home { Access::All } else { Access::Own },
             record: self.record.as_ref(),
             departed: self.departed.as_ref().map(|(record, ago)| (record, minute(-ago))),
+            listed: self.listed.as_ref(),
             is_inherited: self.is_inherited,
             live: &live,
             recycle_bin: &self.bin.iter().map(|uuid| ((*uuid).to_owned(), "ada".to_owned())).collect(),
@@ -219,5 +221,18 @@ fn of_two_that_ask_for_a_name_the_owner_of_the_entry_wins_and_otherwise_the_olde
         let metadata = json!({"name": "other", "uid": uid, "creationTimestamp": minute(created)});
         let competitors = vec![(Arc::new(resource(Kind::Person, &json!({"metadata": metadata}))), owns_entry)];
         assert_eq!(Case { competitors, ..own.clone() }.reason(), reason, "row {row}");
+    }
+}
+
+#[test]
+fn a_tenant_takes_back_what_the_list_of_owners_gives_it_even_from_an_older_competitor() {
+    let uuid = group().uuid().to_owned();
+    let older = resource(Kind::Group, &json!({"metadata": {"uid": "other", "creationTimestamp": minute(-5)}}));
+    let unlisted = Case { live: Some(group()), ..Case::default() };
+    assert_eq!(unlisted.reason(), "EntryExists");
+    for created in [true, false] {
+        let listed = Some(record(&uuid, created, ""));
+        let case = Case { listed, competitors: vec![(Arc::new(older.clone()), false)], ..unlisted.clone() };
+        assert_eq!(case.step(), Step::Record(record(&uuid, created, "new")));
     }
 }

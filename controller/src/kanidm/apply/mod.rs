@@ -1,5 +1,6 @@
 //! Changing the cluster, and giving orders to agents. What to change comes from `plan` and `render`.
 
+pub mod bootstrap;
 pub mod children;
 pub mod claims;
 pub mod mounts;

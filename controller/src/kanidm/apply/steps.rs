@@ -16,7 +16,7 @@ use crate::{
         observe::{Observed, claims::RELEASED},
         plan::{Action, Step},
         provision::passwords,
-        state::ClusterState,
+        state::{ClusterState, Node},
     },
     runtime::{Error, kube::Mode},
 };
@@ -53,7 +53,10 @@ pub async fn take(
                 match &moved {
                     // A failover has moved it to a server that any of the other steps may stop.
                     Err(error) if error.is_conflict() => return vec![(step.clone(), moved)],
-                    Err(_) => must_run = state.active.as_deref().filter(|active| is_ready(state, active)),
+                    Err(_) => {
+                        must_run =
+                            state.active.as_deref().filter(|active| state.node(active).is_some_and(Node::is_ready));
+                    }
                     Ok(()) => {}
                 }
                 moved
@@ -64,10 +67,6 @@ pub async fn take(
         results.push((step.clone(), result));
     }
     results
-}
-
-fn is_ready(state: &ClusterState, name: &str) -> bool {
-    state.nodes.iter().any(|node| node.name == name && node.is_ready())
 }
 
 /// Whether a step failed only because an agent or a failover had moved on. The next pass starts from there.
@@ -98,8 +97,7 @@ async fn replace_volume(pass: Pass<'_>, observed: &Observed, state: &ClusterStat
     delete_claim(pass, observed, node).await?;
     // No kubelet will confirm that this pod has stopped. If it runs on, it has another volume than its successor, and a
     // replication certificate that its peers are about to forget.
-    let is_stranded =
-        state.nodes.iter().any(|each| each.name == node && each.pod.as_ref().is_some_and(|pod| pod.stranded));
+    let is_stranded = state.node(node).and_then(|node| node.pod.as_ref()).is_some_and(|pod| pod.stranded);
     let params = DeleteParams { grace_period_seconds: is_stranded.then_some(0), ..DeleteParams::default() };
     delete_pod(pass, observed, node, params).await
 }

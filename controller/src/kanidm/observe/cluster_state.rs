@@ -80,7 +80,13 @@ pub fn cluster_state(kanidm: &Kanidm, observed: &Observed, now: Timestamp) -> Re
         backup: spec.backup.as_ref().map(|backup| BackupPlan {
             schedule: backup.schedule.clone(),
             versions: backup.versions.and_then(|versions| versions.try_into().ok()).unwrap_or(DEFAULT_VERSIONS),
+            time_zone: backup.time_zone.clone(),
         }),
+        repository: spec
+            .bootstrap
+            .as_ref()
+            .filter(|_| spec.upstream().is_none())
+            .map(|_| Err(plan::bootstrap::looking())),
         has_active_routing: spec.routing() == Routing::Active,
         active: service.as_ref().and_then(active_server).cloned(),
         deletes_claims: retention.and_then(|policy| policy.when_scaled.as_deref()) == Some("Delete"),
@@ -208,7 +214,7 @@ fn unmountable_claims(kanidm: &Kanidm, claims: &[PersistentVolumeClaim]) -> Opti
     let message = |claim: &PersistentVolumeClaim| {
         format!("The kept claim {} may hold data. Use storage.volumeClaimTemplate, or delete it", claim.name_any())
     };
-    Blocker::joined("ClaimsUnasked", kept.map(message))
+    Blocker::joined(plan::domain::CLAIMS_UNASKED, kept.map(message))
 }
 
 #[cfg(test)]

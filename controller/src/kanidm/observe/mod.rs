@@ -10,7 +10,9 @@ pub mod events;
 pub mod nodes;
 mod objects;
 pub mod pods;
+pub mod repository;
 pub mod snapshots;
+pub mod target;
 mod volumes;
 
 pub use cluster_state::{cluster_state, groups};

@@ -6,7 +6,7 @@ use kaniward_api::annotations::{DOMAIN_UUID, REINITIALIZE};
 use kaniward_client::agent::{Database, Order};
 
 use super::{
-    refresh, scale,
+    bootstrap, refresh, scale,
     step::{Action, Decision},
 };
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub const WAITING: &str = "WaitingForNodes";
+pub const CLAIMS_UNASKED: &str = "ClaimsUnasked";
 /// What the ticket of a refresh starts with if it joins another cluster's domain.
 const JOIN: &str = "join-";
 
@@ -57,6 +58,11 @@ fn keep(state: &ClusterState, pin: &String) -> Decision {
     if history.ephemeral {
         let note = format!("Domain {pin} was lost with its ephemeral storage; starting anew");
         return unpin(history.retired.clone()).because("DomainLost", note).into();
+    }
+    let is_live = |data: &Database| !history.retired.contains(&data.domain_uuid);
+    if let Some(decision) = bootstrap::decide(state).filter(|_| !state.nodes.iter().filter_map(Node::data).any(is_live))
+    {
+        return decision;
     }
     let message = match &state.upstream {
         Some(upstream) => format!(
@@ -163,6 +169,9 @@ fn begin(state: &ClusterState) -> Decision {
     }
     if let Some(upstream) = &state.upstream {
         return join(state, node, database, upstream);
+    }
+    if let Some(decision) = bootstrap::decide(state) {
+        return decision;
     }
     if let Some(blocker) = &state.bootstrap_blocker {
         return blocker.clone().into();

@@ -4,6 +4,7 @@
 
 pub mod accounts;
 pub mod appearance;
+pub mod bootstrap;
 pub mod claims;
 pub mod deletion;
 pub mod domain;
@@ -31,7 +32,7 @@ use kaniward_api::version::RELOAD_NEEDS_DNS_SINCE;
 
 pub use step::{Action, Decision, Seeding, Step};
 
-use super::state::{ClusterState, Outdated};
+use super::state::{ClusterState, Node, Outdated};
 use crate::runtime::conditions::Blocker;
 
 /// What to do now, and what is still wrong in each concern.
@@ -71,7 +72,7 @@ pub fn configure(mut state: ClusterState) -> ClusterState {
 pub fn decide(state: &ClusterState) -> Plan {
     let mut plan = decide_for_servers(state);
     // An agent takes one order at a time, and what it reports meanwhile is no basis for the next.
-    let is_busy = |name: &str| state.nodes.iter().any(|node| node.name == name && node.is_busy());
+    let is_busy = |name: &str| state.node(name).is_some_and(Node::is_busy);
     plan.steps.retain(|step| !step.action.orders().is_some_and(is_busy));
     // Clients are moved before any step can stop the server that they use.
     plan.steps.splice(..0, routing::decide(state, &plan.steps));
@@ -84,8 +85,8 @@ fn decide_for_servers(state: &ClusterState) -> Plan {
     }
     let [domain, refresh, rollout, scale, volumes] =
         [domain::decide, refresh::decide, rollout::decide, scale::decide, volumes::decide].map(|decide| decide(state));
-    // A change of domain makes what was observed useless for anything else. A note in the pin's history does not.
-    let is_note = |step: &Step| matches!(&step.action, Action::Pin(pin) if pin.uuid == state.pin.uuid);
+    // A change of domain, or the start of a restore, makes what was observed useless for anything else. A note in the pin's history does not.
+    let is_note = |step: &Step| matches!(&step.action, Action::Pin(pin) if pin.uuid == state.pin.uuid && pin.history.restore.is_none());
     let mut steps = domain.steps;
     if steps.iter().all(is_note) {
         // A refresh restarts the server anyway, so a node that gets one is not also rolled.

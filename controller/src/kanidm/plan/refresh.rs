@@ -86,13 +86,12 @@ fn newest_copy(state: &ClusterState) -> Option<&Node> {
 /// Whether a node has a beat of its own that no other has. Then it is no older copy, and a refresh
 /// would lose what it wrote last.
 fn is_ahead(state: &ClusterState, node: &Node) -> bool {
-    let beat = |on: &Node| on.report.as_ref().ok().and_then(|report| report.beats.get(&node.name).copied());
     let mut others = state.nodes.iter().filter(|other| other.name != node.name && state.is_member(other));
     state.is_member(node)
         && node.suspicion().is_some()
         && !node.is_superseded()
-        && beat(node) > Some(0)
-        && others.all(|other| beat(other) < beat(node))
+        && node.beat_of(node) > Some(0)
+        && others.all(|other| other.beat_of(node) < node.beat_of(node))
 }
 
 fn trust(node: &Node, why: &str) -> Decision {

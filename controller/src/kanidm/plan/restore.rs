@@ -5,7 +5,10 @@
 
 use kaniward_client::agent::Order;
 
-use super::step::{Action, Decision};
+use super::{
+    bootstrap,
+    step::{Action, Decision},
+};
 use crate::{
     kanidm::state::{ClusterState, History, Node, Pin, names_of},
     runtime::conditions::Blocker,
@@ -29,7 +32,7 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
     let wait = |what: String| {
         Some(Blocker::new(RESTORING, format!("A backup is being restored on {}: {what}", restore.node)).into())
     };
-    let node = state.nodes.iter().find(|node| node.name == restore.node);
+    let node = state.node(&restore.node);
     if let Some(node) = node.filter(|node| node.ticket() == Some(epoch)) {
         let mut history =
             History { restore: None, joined: false, domain: Some(state.domain.clone()), ..history.clone() };
@@ -49,6 +52,17 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
     // An order that is under way may yet succeed, so it is not withdrawn from under the agent.
     if let Some(node) = node.filter(|node| node.is_busy()) {
         return wait(node.activity().unwrap_or_else(|| "waiting for its agent".to_owned()));
+    }
+    // No resource would withdraw a bootstrap that has failed. Its epoch stays, so that the repository is asked anew.
+    let failure = match node {
+        // The change may be the cure, such as more memory.
+        Some(node) => node.last_failure().or(node.is_outdated().then_some("its pod is to be replaced first")),
+        None => Some("it has been scaled away"),
+    };
+    if let Some(failure) = failure.filter(|_| history.current_bootstrap().is_some()) {
+        let history = History { restore: None, bootstrap: None, ..history.clone() };
+        let note = format!("{} cannot restore the backup: {failure}", restore.node);
+        return Some(Action::Pin(Pin { history, ..state.pin.clone() }).because(bootstrap::BLOCKED, note).into());
     }
     if restore.withdrawn {
         let history = History { restore: None, epoch: Some(restore.earlier_epoch.clone()), ..history.clone() };

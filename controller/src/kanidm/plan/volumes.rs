@@ -58,7 +58,6 @@ fn check_spare(state: &ClusterState, node: &Node) -> Result<(), &'static str> {
             && !other.is_busy()
     };
     let holders: Vec<_> = state.wanted().filter(keeps_data).collect();
-    let beat = |on: &Node| on.report.as_ref().ok().and_then(|report| report.beats.get(&node.name).copied());
     // A server that is only restarting, or has missed one report, is about to say what it holds.
     let is_lost =
         node.pod.as_ref().is_some_and(|pod| pod.volume_fault.is_some()) || node.reports(|report| report.failing);
@@ -69,7 +68,9 @@ fn check_spare(state: &ClusterState, node: &Node) -> Result<(), &'static str> {
         data if data.is_none() || node.reports(|report| report.beats.is_empty()) => {
             Err("its server has yet to say what it holds")
         }
-        _ if holders.iter().all(|holder| beat(holder) < beat(node)) => Err("it has changes that no other server has"),
+        _ if holders.iter().all(|holder| holder.beat_of(node) < node.beat_of(node)) => {
+            Err("it has changes that no other server has")
+        }
         _ => Ok(()),
     }
 }

@@ -6,6 +6,7 @@ mod containers;
 mod job;
 mod mail;
 mod pod;
+pub mod repository;
 mod routing;
 mod stateful_set;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use serde_json::json;
 
 pub use child::Child;
 pub use config::server_config;
-pub use job::{Mount, job_spec};
+pub use job::{Mount, job_spec, task_argument};
 pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
 pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH};
 

@@ -1,6 +1,7 @@
 //! The servers of one Kanidm and what is asked of them: everything that a plan may depend on.
 
 use jiff::{SignedDuration, Timestamp};
+use kaniward_api::task::TaskResult;
 use kaniward_client::roster::{BackupPlan, Link, Roster};
 
 use super::{node::Node, pin::Pin};
@@ -22,6 +23,8 @@ pub struct ClusterState {
     pub upstream: Option<String>,
     /// The scheduled backups.
     pub backup: Option<BackupPlan>,
+    /// What the repository in `spec.bootstrap` has, or why that is not known. It is asked only while no volume has data.
+    pub repository: Option<Result<TaskResult, Blocker>>,
     /// Whether the Service is to select a single server.
     pub has_active_routing: bool,
     /// The one that it selects now.
@@ -50,6 +53,11 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
+    /// The node with this name, if it runs or should.
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
     /// Whether the Service selects this node alone.
     pub fn is_active(&self, node: &Node) -> bool {
         self.active.as_ref() == Some(&node.name)

@@ -8,4 +8,4 @@ mod pin;
 pub use cluster::ClusterState;
 pub use node::{Claim, Node, Outdated, PeerCertificate, PendingOrder, Pod, names_of};
 pub use ownership::Ownership;
-pub use pin::{History, Pin, Refusal, Restore, TakeoverRecord};
+pub use pin::{Bootstrap, History, Pin, Refusal, Restore, TakeoverRecord};

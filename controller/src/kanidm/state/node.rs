@@ -1,7 +1,11 @@
 //! One server: its pod, its claim, and what its agent reports.
 
 use jiff::{SignedDuration, Timestamp};
-use kaniward_api::{kanidm::Role, version::Minor};
+use kaniward_api::{
+    kanidm::{Role, address},
+    layout::AGENT_PORT,
+    version::Minor,
+};
 use kaniward_client::{
     agent::{Database, Report},
     disk::DiskUsage,
@@ -136,6 +140,11 @@ pub struct PeerCertificate {
 }
 
 impl Node {
+    /// Where a Job reaches its agent.
+    pub fn agent_address(&self) -> String {
+        address(&self.pod_host, AGENT_PORT.into())
+    }
+
     /// Whether its agent answered, and its report passes a test.
     pub fn reports(&self, test: impl FnOnce(&Report) -> bool) -> bool {
         self.report.as_ref().is_ok_and(test)
@@ -188,6 +197,11 @@ impl Node {
     /// Whether its database is about to be replaced, although it may still serve.
     pub fn awaits_seed(&self) -> bool {
         matches!(self.pending_order, Some(PendingOrder::Seed(_)))
+    }
+
+    /// The heartbeat of `other`, as this node has it.
+    pub fn beat_of(&self, other: &Self) -> Option<i64> {
+        self.report.as_ref().ok()?.beats.get(&other.name).copied()
     }
 
     pub fn disk(&self) -> Option<&DiskUsage> {

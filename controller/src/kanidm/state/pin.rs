@@ -44,6 +44,9 @@ pub struct History {
     /// That restore, until a server holds its data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// The last restore that `spec.bootstrap` has caused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<Bootstrap>,
     /// When scheduled snapshots were enabled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshots_since: Option<Timestamp>,
@@ -60,6 +63,18 @@ pub struct Restore {
     pub earlier_epoch: String,
     /// Its resource has failed or gone.
     pub withdrawn: bool,
+}
+
+/// The backup that a Kanidm without data has started from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap {
+    /// The epoch that it began.
+    pub epoch: String,
+    pub backup_id: String,
+    pub made_at: Timestamp,
+    /// The newer backups that were passed over, each with its damage.
+    pub damaged: Vec<String>,
 }
 
 /// What was running when the servers were taken over from another operator.
@@ -93,6 +108,11 @@ pub struct Refusal {
 }
 
 impl History {
+    /// The bootstrap that began the current epoch, if one did.
+    pub fn current_bootstrap(&self) -> Option<&Bootstrap> {
+        self.bootstrap.as_ref().filter(|bootstrap| Some(&bootstrap.epoch) == self.epoch.as_ref())
+    }
+
     pub fn minor(&self) -> Option<Minor> {
         Minor::parse(self.version.as_deref()?)
     }

@@ -2,13 +2,13 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kaniward_api::{Finding, Kanidm, annotations::REINITIALIZE, kanidm::Snapshots};
-use kaniward_client::agent::Report;
+use kaniward_client::agent::{Report, UPLOADS_SINCE};
 
 use super::outcome::Outcome;
 use crate::{
     kanidm::{
         observe::Observed,
-        plan::{accounts, domain, passwords, references, rollout::CHANGE_WAITING, spec, volumes},
+        plan::{accounts, bootstrap, domain, passwords, references, rollout::CHANGE_WAITING, spec, volumes},
         provision::mail,
         state::{ClusterState, Node},
     },
@@ -194,7 +194,22 @@ impl Evidence<'_> {
                 |node: &Node| Some(format!("{}: {}", node.name, node.report.as_ref().ok()?.backup_failure.as_ref()?));
             let none = self.state.backup_source().is_none().then(Blocker::untested);
             let failed = Blocker::joined("BackupFailed", self.state.serving().filter_map(failure));
-            all.good("BackupsWorking", failed.or(none).as_ref(), "Scheduled", "The last scheduled backup did not fail");
+            let has_zone = self.state.backup.as_ref().is_some_and(|plan| plan.time_zone.is_some());
+            let in_utc =
+                self.state.serving().filter(|node| has_zone && node.reports(|report| report.revision < UPLOADS_SINCE));
+            let in_utc = Blocker::joined(
+                "AgentTooOld",
+                in_utc.map(|node| format!("{} keeps to UTC until its pod is replaced", node.name)),
+            );
+            all.good(
+                "BackupsWorking",
+                failed.or(in_utc).or(none).as_ref(),
+                "Scheduled",
+                "The last scheduled backup did not fail",
+            );
+        }
+        if let Some(restored) = bootstrap::outcome(&self.state.pin) {
+            all.good("Bootstrapped", restored.as_ref().err(), "Restored", restored.as_deref().unwrap_or_default());
         }
         if let Some(check) = references::last_check(self.state) {
             all.good(

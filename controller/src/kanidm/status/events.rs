@@ -6,7 +6,10 @@ use kube::runtime::events::EventType;
 use super::conditions::{PROGRESSING, READY, REPLICA_FAILURE};
 use crate::{
     kanidm::{
-        plan::{claims, domain, refresh::REFRESHING, restore::RESTORING, rollout::CHANGE_WAITING, volumes},
+        plan::{
+            bootstrap::BOOTSTRAPPING, claims, domain, refresh::REFRESHING, restore::RESTORING, rollout::CHANGE_WAITING,
+            volumes,
+        },
         takeover::TAKING_OVER,
     },
     runtime::{
@@ -52,6 +55,7 @@ fn event_type(condition: &Condition) -> Option<EventType> {
         PAUSED,
         TAKING_OVER,
         RESTORING,
+        BOOTSTRAPPING,
         "DomainRestored",
         "RestoreWithdrawn",
     ];

@@ -1,6 +1,7 @@
 //! Each decision, on states built by hand.
 
 mod agents;
+mod bootstraps;
 mod domains;
 mod leaving;
 mod refreshes;

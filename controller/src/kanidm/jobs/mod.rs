@@ -1,5 +1,7 @@
 //! Starting a Job, and reading what its agent said when it ended.
 
+mod series;
+
 use k8s_openapi::{
     api::{
         batch::v1::Job,
@@ -13,6 +15,8 @@ use kube::{
     api::{DeleteParams, ObjectMeta},
 };
 use serde_json::{Value, json};
+
+pub use series::Series;
 
 use super::observe::pods;
 use crate::runtime::{
@@ -57,8 +61,12 @@ pub async fn read(kube: &Kube, name: &str, owner: &ObjectMeta) -> Result<JobStat
     if !has_owner(&job.metadata, owner.uid.as_deref()) {
         return Ok(JobState::NotOurs);
     }
+    read_state(kube, &job).await
+}
+
+async fn read_state(kube: &Kube, job: &Job) -> Result<JobState, Error> {
     let selector = format!("batch.kubernetes.io/controller-uid={}", job.uid().unwrap_or_default());
-    Ok(state_of(&job, &kube.namespaced(namespace(owner)).list(&selector).await?))
+    Ok(state_of(job, &kube.namespaced(namespace(&job.metadata)).list(&selector).await?))
 }
 
 pub async fn start(
