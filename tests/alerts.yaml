@@ -71,3 +71,23 @@ tests:
             exp_annotations:
               summary: The scheduled backups of n/stopped have stopped
               runbook_url: RUNBOOK#kanidmbackupstale
+
+  - name: a backup or a drill may be somewhat late, and a repository may fail for a while
+    interval: 1m
+    input_series:
+      - {series: 'kaniop_backup_schedule_due_timestamp_seconds{namespace="n",schedule="s",task="backup"}', values: 600x480}
+      - {series: 'kaniop_backup_schedule_due_timestamp_seconds{namespace="n",schedule="s",task="drill"}', values: 600x480}
+      - {series: 'kaniop_backup_repository_not_ready{namespace="n",repository="r"}', values: 0x45 1x434}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing",namespace="n"})
+        eval_time: 69m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing",namespace="n"})
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="KanidmBackupOverdue"}', value: 1}
+          - {labels: '{alertname="KanidmBackupRepositoryNotReady"}', value: 1}
+      - expr: count(ALERTS{alertstate="firing",alertname="KanidmDrillOverdue"})
+        eval_time: 7h
+        exp_samples:
+          - {labels: '{}', value: 1}

@@ -26,6 +26,7 @@ mod mutation;
 mod proxied;
 mod refusals;
 mod replication;
+mod repositories;
 mod routing;
 mod speed;
 mod support;

@@ -71,7 +71,7 @@ fn rows(page: &mut String, path: &str, schema: &Value) {
 #[test]
 fn the_field_reference_is_that_of_the_types() {
     let mut page = "# Field reference\n\n<!-- Generated from the types in api/. See contributing.md. -->\n\n\
-        Every kind is namespaced, in `kaniop.rs/v1beta1`. A type marked (Kubernetes) is Kubernetes' own, and\n\
+        Every kind is namespaced. A type marked (Kubernetes) is Kubernetes' own, and\n\
         `kubectl explain` shows its fields. A required field is required only where its parent is present.\n"
         .to_owned();
     for crd in kaniward_api::crd::all() {
@@ -79,6 +79,12 @@ fn the_field_reference_is_that_of_the_types() {
         let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         writeln!(page, "\n## {}\n\n{}", text(&crd["spec"]["names"]["kind"]), text(&root["description"])).unwrap();
+        let versions = crd["spec"]["versions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|version| format!("`kaniop.rs/{}`", text(&version["name"])));
+        writeln!(page, "It is served as {}.", versions.collect::<Vec<_>>().join(" and ")).unwrap();
         for part in ["spec", "status"] {
             writeln!(page, "\n| `{part}` | Type | Meaning |\n|---|---|---|").unwrap();
             rows(&mut page, "", &root["properties"][part]);

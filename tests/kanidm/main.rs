@@ -81,6 +81,8 @@ fn main() {
     // The longest come first, so that none is left to run by itself.
     let suites = [
         ("release", release::TESTS, release),
+        ("e2e::backups::coming_back", backups::coming_back::TESTS, lab),
+        ("e2e::backups::repositories", backups::repositories::TESTS, lab),
         ("e2e::lab", lab::TESTS, lab),
         ("e2e::large", large::in_pods::TESTS, lab),
         ("e2e::disks", disks::TESTS, lab),
@@ -111,6 +113,7 @@ fn main() {
         ("agent", agent::TESTS, server),
         ("agent::backups", backups::on_loopback::TESTS, server),
         ("bench", bench::TESTS, lab),
+        ("bench::disaster", backups::bench::TESTS, lab),
         ("bench::large", large::bench::TESTS, lab),
     ];
 

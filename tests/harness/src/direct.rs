@@ -18,6 +18,7 @@ const CORE: &str = "api/v1";
 const APPS: &str = "apis/apps/v1";
 const ADMISSION: &str = "apis/admissionregistration.k8s.io/v1";
 const KANIOP: &str = "apis/kaniop.rs/v1beta1";
+const KANIOP_ALPHA: &str = "apis/kaniop.rs/v1alpha1";
 
 /// The API and plural of a kind, and the other names by which tests call it.
 type Kind = (&'static str, &'static str, &'static [&'static str]);
@@ -32,12 +33,15 @@ const NAMESPACED: &[Kind] = &[
     (APPS, "statefulsets", &["statefulset"]),
     (APPS, "deployments", &["deployment"]),
     ("apis/batch/v1", "jobs", &["job"]),
+    ("apis/batch/v1", "cronjobs", &["cronjob"]),
     ("apis/coordination.k8s.io/v1", "leases", &["lease"]),
     ("apis/networking.k8s.io/v1", "ingresses", &["ingress"]),
     ("apis/policy/v1", "poddisruptionbudgets", &["pdb"]),
     (KANIOP, "kanidms", &["kanidm"]),
     (KANIOP, "kanidmbackups", &["kanidmbackup"]),
     (KANIOP, "kanidmrestores", &["kanidmrestore"]),
+    (KANIOP_ALPHA, "kanidmbackuprepositories", &["kanidmbackuprepository", "kbr"]),
+    (KANIOP_ALPHA, "kanidmbackupschedules", &["kanidmbackupschedule", "kbs"]),
     (KANIOP, "kanidmpersonaccounts", &["kanidmpersonaccount", "person"]),
     (KANIOP, "kanidmgroups", &["kanidmgroup", "kg"]),
     (KANIOP, "kanidmoauth2clients", &["kanidmoauth2client", "oauth2"]),

@@ -2,12 +2,14 @@
 
 mod balancer;
 mod control_plane;
+mod cutter;
 mod direct;
 mod installation;
 mod kubectl;
 mod process;
 mod proxy;
 mod smtp;
+mod store;
 pub mod tools;
 mod web;
 
@@ -24,6 +26,7 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use control_plane::ControlPlane;
+pub use cutter::{Cut, Cutter};
 pub use direct::Response;
 pub use installation::{Installation, LEASE, NAMESPACE, Replica, expire_lease, helm, render_chart, render_hooks};
 use jiff::{SignedDuration, Timestamp};
@@ -32,6 +35,7 @@ pub use kubectl::{Kubectl, Reply};
 pub use process::{Process, Scratch, http_get};
 pub use proxy::{Fault, Proxy, REFUSAL};
 pub use smtp::Mailbox;
+pub use store::{Garage, Minio};
 pub use web::{LOGO, serve_logos};
 
 /// Generous, since it only decides how long a failing test takes.

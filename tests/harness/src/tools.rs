@@ -1,4 +1,4 @@
-//! Finding the programs of a control plane, or installing them into a cache.
+//! Finding the programs of a control plane and the object stores, or installing them into a cache.
 
 use std::{
     env,
@@ -24,6 +24,29 @@ const PROGRAMS: [(&str, &str); 4] = [
     ("helm", "kubernetes-helm"),
 ];
 
+/// The same for the tests of repositories.
+const STORE_PROGRAMS: [(&str, &str); 5] =
+    [("minio", "minio-server"), ("mc", "minio-client"), ("garage", "garage"), ("age", "age"), ("age-keygen", "age")];
+
+/// The path of `minio`, `mc`, `garage`, `age` or `age-keygen`. They come from conda-forge, since `mc` on `PATH` may well
+/// be another program.
+pub fn find_store_tool(program: &str) -> Result<PathBuf> {
+    let cache = cache()?.with_file_name(".stores");
+    fs::create_dir_all(cache.join("bin"))?;
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+    let path = cache.join("bin").join(program);
+    if !path.is_file() {
+        let conda = conda().context("the tests of repositories need micromamba, mamba or conda on PATH")?;
+        install_from_conda(&conda, &cache, &STORE_PROGRAMS)?;
+    }
+    Ok(path)
+}
+
+fn conda() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
+}
+
 /// The path of `etcd`, `kube-apiserver`, `kubectl` or `helm`.
 ///
 /// It is taken from `KUBEBUILDER_ASSETS` or `PATH`, or else from the cache, which is filled from
@@ -42,8 +65,7 @@ pub fn find(program: &str) -> Result<PathBuf> {
         return Ok(path);
     }
     fs::create_dir_all(cache.join("bin"))?;
-    match ["micromamba", "mamba", "conda"].into_iter().find_map(on_path).map(|conda| install_from_conda(&conda, &cache))
-    {
+    match conda().map(|conda| install_from_conda(&conda, &cache, &PROGRAMS)) {
         Some(Ok(())) => {}
         outcome => {
             if let Some(Err(error)) = outcome {
@@ -82,19 +104,19 @@ fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn install_from_conda(conda: &Path, cache: &Path) -> Result<()> {
+fn install_from_conda(conda: &Path, cache: &Path, programs: &[(&str, &str)]) -> Result<()> {
     let prefix = cache.join("conda");
-    progress(&format!("Installing the Kubernetes control plane from conda-forge into {} (once)", prefix.display()));
+    progress(&format!("Installing programs for the tests from conda-forge into {} (once)", prefix.display()));
     if prefix.exists() {
         fs::remove_dir_all(&prefix)?;
     }
-    let packages = PROGRAMS.map(|(_, package)| package);
+    let packages = programs.iter().map(|(_, package)| package);
     run(Command::new(conda)
         .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(&prefix)
         .args(packages))?;
     // The links come last, so that an interrupted installation is never taken for a whole one.
-    for (program, _) in PROGRAMS {
+    for (program, _) in programs {
         let link = cache.join("bin").join(program);
         fs::remove_file(&link).ok();
         std::os::unix::fs::symlink(prefix.join("bin").join(program), link)?;

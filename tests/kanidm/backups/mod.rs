@@ -1,8 +1,12 @@
 //! Backups and restores of real data, and what their tests share.
 
+pub mod bench;
+mod bucket;
+pub mod coming_back;
 pub mod ldif;
 pub mod on_loopback;
 mod provisioner;
+pub mod repositories;
 pub mod restoring;
 pub mod snapshots;
 
