@@ -28,10 +28,10 @@ metadata:
     app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [kaniop.rs]
-    resources: [kanidms, kanidmbackups, kanidmrestores, kanidmpersonaccounts, kanidmgroups, kanidmoauth2clients, kanidmserviceaccounts]
+    resources: [kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, kanidmpersonaccounts, kanidmgroups, kanidmoauth2clients, kanidmserviceaccounts]
     verbs: [get, list, watch, patch]
   - apiGroups: [kaniop.rs]
-    resources: [kanidms/status, kanidmbackups/status, kanidmrestores/status, kanidmpersonaccounts/status, kanidmgroups/status, kanidmoauth2clients/status, kanidmserviceaccounts/status]
+    resources: [kanidms/status, kanidmbackups/status, kanidmrestores/status, kanidmbackuprepositories/status, kanidmbackupschedules/status, kanidmpersonaccounts/status, kanidmgroups/status, kanidmoauth2clients/status, kanidmserviceaccounts/status]
     verbs: [patch]
 
   # What a Kanidm is made of.
@@ -46,7 +46,10 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, create, delete]
+    verbs: [get, list, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
@@ -101,7 +104,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [kanidms.kaniop.rs, kanidmbackups.kaniop.rs, kanidmrestores.kaniop.rs, kanidmpersonaccounts.kaniop.rs, kanidmgroups.kaniop.rs, kanidmoauth2clients.kaniop.rs, kanidmserviceaccounts.kaniop.rs]
+    resourceNames: [kanidms.kaniop.rs, kanidmbackups.kaniop.rs, kanidmrestores.kaniop.rs, kanidmbackuprepositories.kaniop.rs, kanidmbackupschedules.kaniop.rs, kanidmpersonaccounts.kaniop.rs, kanidmgroups.kaniop.rs, kanidmoauth2clients.kaniop.rs, kanidmserviceaccounts.kaniop.rs]
     verbs: [get, create, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -390,6 +393,10 @@ webhooks:
       - apiGroups: [kaniop.rs]
         apiVersions: [v1beta1]
         resources: [kanidmbackups, kanidmrestores]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [kaniop.rs]
+        apiVersions: [v1alpha1]
+        resources: [kanidmbackups, kanidmbackuprepositories, kanidmbackupschedules]
         operations: [CREATE, UPDATE]
     matchConditions:
       - name: not-just-a-change-of-finalizers
