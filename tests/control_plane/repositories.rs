@@ -11,12 +11,13 @@ fn example(index: usize, spec: Value) -> Value {
 
 #[test]
 fn kaniops_manifests_are_admitted_and_stored_whole() {
-    let kubectl = namespace("identity");
+    let kubectl = namespace("backup-samples");
     for file in ["01-repository", "02-schedule", "03-backup", "04-restore"] {
         let path = format!("tests/samples-0.21/{file}.yaml");
         let checked = kaniward(&kubectl, &format!("check {}", kaniward_harness::repository(&path).display()), "");
         assert!(checked.ok, "{checked:#?}");
-        for object in documents(&path) {
+        for mut object in documents(&path) {
+            object["metadata"]["namespace"] = json!(kubectl.namespace);
             let reply = kubectl.offer("create --validate=strict", &object).unwrap();
             assert!(reply.ok, "{reply:#?}");
             assert_eq!(kubectl.get(&target(&object)).unwrap()["spec"], object["spec"]);
