@@ -36,8 +36,8 @@ pub fn waiting_node(state: &ClusterState) -> Option<&Node> {
 pub fn request(state: &ClusterState, node: &Node, own_uid: String, annotation: Option<&str>) -> task::Bootstrap {
     let history = &state.pin.history;
     // An annotation that stays in Git must not lead a later bootstrap to the same writer's backups, which are old by then.
-    let last = history.bootstrap.as_ref().map_or("", |last| &last.epoch);
-    let consent_code = format!("{:.6}", digest([&own_uid, last]));
+    // Every attempt begins a new epoch, even one that fails.
+    let consent_code = format!("{:.6}", digest([&own_uid, history.epoch.as_deref().unwrap_or_default()]));
     let chosen = annotation.and_then(|value| value.split_once('/')).filter(|(_, code)| *code == consent_code);
     let wanted = Wanted {
         domain: state.domain.clone(),

@@ -98,5 +98,5 @@ fn consent_works_once_and_a_file_gets_a_trial_only_after_a_failure() {
     let Action::Pin(given_up) = decide(&state).steps.remove(0).action else { panic!() };
     state.pin = given_up;
     assert_eq!(next(&state), "PodReplaced");
-    assert!(chosen(&state, "own", &consent).is_some() && ask(&state, "own", "").needs_trial);
+    assert!(chosen(&state, "own", &consent).is_none() && ask(&state, "own", "").needs_trial);
 }
