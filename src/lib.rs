@@ -17,7 +17,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use cli::{AgentCommand, Cli, Command};
-use commands::{backup, backups, check, credentials, import, migrate, output::print, restore, status};
+use commands::{
+    adopt, audit, backup, backups, check, credentials, export, import, migrate, output::print, plan, restore, status,
+};
 
 /// Every resync reads a whole directory and drops it again. glibc would keep that memory, once for each thread.
 #[global_allocator]
@@ -33,12 +35,24 @@ const KANIDMD: &str = "kanidmd";
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     exit_on_panic();
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && is_plan() => {
+            error.print().ok();
+            return ExitCode::FAILURE;
+        }
+        Err(error) => error.exit(),
+    };
     let failure = if matches!(cli.command, Command::Check(_)) { USAGE_EXIT_CODE.into() } else { ExitCode::FAILURE };
     start(cli).unwrap_or_else(|error| {
         eprintln!("kaniward: {error:#}");
         failure
     })
+}
+
+/// For `plan`, clap's code for a usage error means that there are changes, so a wrong flag must not give it.
+fn is_plan() -> bool {
+    Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|matches| matches.subcommand_name() == Some("plan"))
 }
 
 /// Makes any panic end the process. A panic in a spawned task would otherwise leave it Ready without that task.
@@ -67,6 +81,10 @@ fn start(cli: Cli) -> anyhow::Result<ExitCode> {
 async fn execute(Cli { command, cluster, .. }: Cli) -> anyhow::Result<ExitCode> {
     match command {
         Command::Check(options) => return Ok(u8::from(!check::run(&cluster, &options).await?).into()),
+        Command::Plan(options) => return plan::run(&cluster, &options).await,
+        Command::Audit(options) => audit::run(&cluster, &options).await,
+        Command::Export(options) => export::run(&cluster, &options).await,
+        Command::Adopt(options) => adopt::run(&cluster, &options).await,
         Command::Status(options) => status::run(&cluster, &options).await,
         Command::Password(options) => credentials::password(&cluster, &options).await,
         Command::ResetLink(options) => credentials::reset_link(&cluster, &options).await,

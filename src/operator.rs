@@ -149,6 +149,7 @@ fn settings(options: &RunOptions, namespace: &str) -> anyhow::Result<Settings> {
         kanidm_resync: options.kanidm_resync,
         identity_resync: Duration::from_secs(options.idm_reconcile_interval_seconds),
         revive_window: options.revive_window,
+        allow_private_external_hosts: options.allow_private_external_hosts,
         images: Images::new(&authorities, options.allow_private_image_hosts)?,
     })
 }

@@ -23,6 +23,8 @@ pub const REFRESH: &str = "kaniop.rs/refresh";
 pub const REPLACE_VOLUME: &str = "kaniop.rs/replace-volume";
 /// `"true"` or `"false"` on an identity: take back an entry that was deleted earlier, or make a new one.
 pub const REVIVE: &str = "kaniop.rs/revive";
+/// The UUID of its entry, on an identity: treat that entry as made for this resource, and so delete it with it.
+pub const ADOPT: &str = "kaniop.rs/adopt";
 /// Any value on an OAuth2 client or a service account: replace its credentials once. It is then removed.
 pub const FORCE_ROTATION: &str = "kaniop.rs/force-secret-rotation";
 /// Any value on a person: put a credential reset link into a Secret. It is then removed.

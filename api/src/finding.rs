@@ -49,8 +49,10 @@ rules! {
     VersionUnknown = "version-unknown",
     VersionUntested = "version-untested",
     JoinNeedsReinitialize = "join-needs-reinitialize",
+    ExternalInvalid = "external-invalid",
     EntryNameInvalid = "entry-name-invalid",
     EntryNameTaken = "entry-name-taken",
+    ValueTaken = "value-taken",
     EntryReserved = "entry-reserved",
     EntryBuiltIn = "entry-built-in",
     EntryChanged = "entry-changed",
@@ -78,6 +80,7 @@ rules! {
     FieldDuplicate = "field-duplicate",
     ObjectDuplicate = "object-duplicate",
     FileUnreadable = "file-unreadable",
+    VariableUnfilled = "variable-unfilled",
 }
 
 /// Whether a finding stops the request.

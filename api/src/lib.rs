@@ -6,6 +6,7 @@ pub mod crd;
 mod decode;
 pub mod finding;
 pub mod identity;
+mod json;
 pub mod kanidm;
 pub mod kaniop;
 pub mod layout;
@@ -20,6 +21,7 @@ pub mod version;
 
 pub use decode::{DecodeError, decode};
 pub use finding::{Finding, Findings, Rule, Severity};
+pub use json::without_nulls;
 pub use kanidm::{Kanidm, KanidmSpec, KanidmStatus};
 
 /// The API group of every kind that Kaniward serves.

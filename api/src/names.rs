@@ -22,6 +22,10 @@ pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 pub const SECRET_TYPE_LABEL: &str = "kaniop.rs/secret-type";
 /// The key of the taint that Kanidm pods tolerate by default.
 pub const DEDICATED_TAINT: &str = "kaniop.rs/dedicated";
+/// The key of the token in the Secret [`Names::audit_secret`].
+pub const AUDIT_TOKEN_KEY: &str = "token";
+/// The key there of the certificates that the servers may present, as base64url DER, one a line.
+pub const AUDIT_CERTIFICATES_KEY: &str = "certificates";
 
 /// Labels or annotations.
 pub type Map = BTreeMap<String, String>;
@@ -98,6 +102,11 @@ impl Names<'_> {
     /// The Secret with the API tokens of the operator and of the heartbeats.
     pub fn token_secret(self) -> String {
         format!("{}-api-tokens", self.0)
+    }
+
+    /// The Secret with the read-only API token that `audit`, `export` and `plan --live` use.
+    pub fn audit_secret(self) -> String {
+        format!("{}-audit-token", self.0)
     }
 
     /// The mail sender's Deployment, and its account in Kanidm.

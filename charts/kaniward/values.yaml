@@ -50,6 +50,11 @@ imageDownloads:
   # PEM certificates to trust beside the public CAs.
   caBundle: ""
 
+# The servers of Kanidms with spec.external.
+externalServers:
+  # Whoever can create a Kanidm could then make Kaniward call hosts inside your network.
+  allowPrivateHosts: false
+
 webhook:
   port: 8443
   # A Secret with tls.crt, tls.key and ca.crt for <fullname>.<namespace>.svc, used instead of our own CA.

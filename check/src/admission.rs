@@ -106,6 +106,16 @@ impl Admission {
         }
         let is_indexed = |[kind, ..]: &Key| kind == "Kanidm" || Kind::named(kind).is_some();
         feed.insert(stored.iter().filter(|(key, _)| is_indexed(key)).filter_map(|(_, object)| dynamic(object)));
+        // An address may move from one stored identity to another in this change, whichever comes first in the input.
+        let updates = ours().filter(|manifest| Kind::named(manifest.kind()).is_some());
+        let updates = updates.filter_map(|manifest| {
+            let mut updated = dynamic(stored.get(&key(&manifest.object))?)?;
+            let is_same_entry =
+                Some(Target::of(manifest.namespace(), manifest.name(), &updated.data["spec"])) == target(manifest);
+            updated.data["spec"] = manifest.object["spec"].clone();
+            is_same_entry.then_some(updated)
+        });
+        feed.insert(updates);
         let kanidms = || ours().filter(|manifest| manifest.kind() == "Kanidm").map(|manifest| &manifest.object);
         for kanidm in kanidms() {
             // As the mutating hook would, keep the version that runs.

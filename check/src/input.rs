@@ -5,13 +5,13 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use encoding_rs::{Encoding, UTF_8};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::Error;
+use crate::{Error, variables::Variables};
 
 const MAX_MIB: usize = 32;
 
@@ -29,6 +29,8 @@ pub struct Input {
     lines: OnceLock<Vec<usize>>,
     /// Whether it was found in a folder rather than named, and so may not be a manifest at all.
     pub(crate) is_from_folder: bool,
+    /// What to fill in for Flux's variables.
+    pub(crate) variables: Arc<Variables>,
 }
 
 /// Why an input cannot be read.
@@ -53,7 +55,15 @@ impl Position {
 impl Input {
     pub(crate) fn new(name: &str, bytes: &[u8]) -> Self {
         let (text, fault) = decode(bytes);
-        Self { name: name.to_owned(), path: name.into(), text, fault, lines: OnceLock::new(), is_from_folder: false }
+        Self {
+            name: name.to_owned(),
+            path: name.into(),
+            text,
+            fault,
+            lines: OnceLock::new(),
+            is_from_folder: false,
+            variables: Arc::default(),
+        }
     }
 
     /// The text from the start of a line, counted from 1.
@@ -89,7 +99,7 @@ fn decode(bytes: &[u8]) -> (String, Option<Fault>) {
 }
 
 /// Reads files, the manifests below folders, and `-` for standard input. Each file is read once.
-pub fn read(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
+pub fn read(paths: &[PathBuf], variables: Variables) -> Result<Vec<Input>, Error> {
     let mut inputs = vec![];
     let mut seen = HashSet::new();
     for path in paths {
@@ -106,7 +116,8 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
             }
         }
     }
-    Ok(inputs)
+    let variables = Arc::new(variables);
+    Ok(inputs.into_iter().map(|input| Input { variables: variables.clone(), ..input }).collect())
 }
 
 /// Hidden folders, such as `.git`, are left out, and links to folders are not followed.

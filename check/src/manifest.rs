@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use kaniward_api::{Findings, GROUP};
 use serde_json::{Value, json};
 
 use crate::{
     input::{Fault, Input},
+    template, variables,
     yaml::{self, Field, Node},
 };
 
@@ -14,12 +16,16 @@ pub struct Manifest<'a> {
     pub node: Rc<Node>,
     /// With its namespace filled in, if it has metadata.
     pub object: Value,
+    /// The fields that have a variable without a value.
+    pub unfilled: Findings,
 }
 
 impl<'a> Manifest<'a> {
     /// Lists are unpacked. A document that is no Kubernetes object, such as a chart's values, is left out.
     pub fn all_in(input: &'a Input, namespace: &str) -> Result<Vec<Self>, Fault> {
-        let mut nodes = input.fault.clone().map_or_else(|| yaml::parse(&input.text), Err)?;
+        let parsed = || yaml::parse(&input.text).map_err(|fault| template::fault(&input.text).unwrap_or(fault));
+        let mut nodes = input.fault.clone().map_or_else(parsed, Err)?;
+        let has_variables = input.text.contains('$');
         let mut manifests = vec![];
         nodes.reverse();
         while let Some(node) = nodes.pop() {
@@ -29,14 +35,23 @@ impl<'a> Manifest<'a> {
             if items.is_some() || !node.items().is_empty() {
                 nodes.extend(items.map_or(&node, |items| &items.value).items().iter().rev().cloned());
             } else if node.fields().iter().any(is_typed) {
+                let (node, unfilled) =
+                    if has_variables { variables::fill(&node, &input.variables) } else { (node, vec![]) };
                 let mut object = node.to_json();
                 if let Some(Value::Object(metadata)) = object.get_mut("metadata")
                     && metadata.get("namespace").is_none_or(|own| own.is_null() || own == "")
                 {
                     metadata.insert("namespace".to_owned(), json!(namespace));
                 }
-                manifests.push(Self { input, node, object });
+                manifests.push(Self { input, node, object, unfilled });
             }
+        }
+        // A template parses if all its actions are in quotes.
+        let is_ours = |manifest: &&Self| manifest.group() == GROUP;
+        if let Some(fault) = template::fault(&input.text)
+            && manifests.iter().filter(is_ours).any(|manifest| template::has_action(&manifest.object.to_string()))
+        {
+            return Err(fault);
         }
         Ok(manifests)
     }

@@ -126,7 +126,7 @@ fn input_past_a_limit_or_that_is_no_text_is_refused_with_the_cause() {
         (b"a: caf\xe9".into(), "it is not UTF-8 text"),
         (b"a\0:\0".into(), "it is not UTF-8 text"),
         (b"a: &a [*a]".into(), "this alias is inside its own anchor"),
-        (b"a: {{ .Values.a }}".into(), "this key is a list or a map"),
+        (b"a: {{ b }}".into(), "this key is a list or a map"),
     ] {
         assert_eq!(first(text, "problem"), cause);
     }
@@ -250,4 +250,63 @@ fn two_restores_of_one_kanidm_in_one_change_are_one_too_many() {
     };
     assert_eq!(errors("idm"), ["3 error restore-in-progress spec.targetRef"]);
     assert_eq!(errors("other"), [""; 0]);
+}
+
+fn found_with(text: &str, variables: &[&str]) -> Vec<String> {
+    let variables: Variables = variables.iter().map(|text| parse_variable(text).unwrap()).collect();
+    let mut input = Input::new("a.yaml", text.as_bytes());
+    input.variables = variables.into();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    brief(&runtime.block_on(check(&[input], "default", None)).unwrap())
+}
+
+#[test]
+fn fluxs_variables_are_filled_in_or_named_as_the_cause() {
+    let text =
+        KANIDM.replace("domain: idm.example.com", "domain: idm.${DOMAIN}").replace("replicas: 1", "replicas: ${COUNT}");
+    let [domain, count] =
+        ["7 error variable-unfilled spec.domain", "10 error variable-unfilled spec.replicaGroups[0].replicas"];
+    assert_eq!(found_with(&text, &[]), [domain, count]);
+    assert_eq!(first(&text, "remedy"), "Give it one with --var DOMAIN=VALUE");
+    assert_eq!(found_with(&text, &["COUNT=1"]), [domain]);
+    assert_eq!(found_with(&text, &["COUNT=1", "DOMAIN=example.com"]), [""; 0]);
+    assert_eq!(found_with(&text, &["COUNT=1", "DOMAIN=a b"]), ["7 error domain-invalid spec.domain"]);
+
+    let list = format!("{KANIDM}---\n{GROUP}  members: ${{TEAM}}\n");
+    assert_eq!(found_with(&list, &["TEAM=[ada, bob]"]), [""; 0]);
+    // A shell's variable in a text that is valid as it stands must go on passing.
+    let shell = format!("{KANIDM}  env: [{{name: A, value: \"${{HOME}}\"}}]\n");
+    assert!(matches!(&found(&shell)[..], [only] if only.ends_with("warning variable-unfilled spec.env[0].value")));
+    let opted_out =
+        shell.replace("metadata:\n", "metadata:\n  labels: {kustomize.toolkit.fluxcd.io/substitute: disabled}\n");
+    assert_eq!(found_with(&opted_out, &["A=b"]), [""; 0]);
+}
+
+#[test]
+fn a_helm_template_gets_one_message() {
+    for domain in ["{{ .Values.domain }}", "\"{{ .Values.domain }}\"", "idm.{{ include \"a\" . }}"] {
+        let text = KANIDM.replace("domain: idm.example.com", &format!("domain: {domain}"));
+        assert_eq!(found(&text), ["7 error file-unreadable "], "{domain}");
+        assert_eq!(first(&text, "problem"), "this is a Helm template, which has not been rendered");
+    }
+    assert_eq!(found(format!("{{{{- if .Values.on }}}}\n{KANIDM}{{{{- end }}}}\n")), ["1 error file-unreadable "]);
+    assert_eq!(found(format!("# Was {{{{ .Values.domain }}}}\n{KANIDM}")), [""; 0]);
+}
+
+#[test]
+fn an_address_or_an_id_is_allowed_once_in_a_kanidm() {
+    let group = |name: &str, more: &str| format!("---\n{}  {more}\n", GROUP.replace("team", name));
+    for (first, second, field) in [
+        ("mail: [a@example.com]", "mail: [b@example.com, a@example.com]", Some("spec.mail[1]")),
+        (
+            "posixAttributes: {gidnumber: 2000}",
+            "posixAttributes: {gidnumber: 2000}",
+            Some("spec.posixAttributes.gidnumber"),
+        ),
+        ("posixAttributes: {}", "posixAttributes: {}", None),
+    ] {
+        let found = found(format!("{KANIDM}{}{}", group("one", first), group("two", second)));
+        let found: Vec<_> = found.iter().map(|line| line.split_once(' ').unwrap().1).collect();
+        assert_eq!(found, Vec::from_iter(field.map(|field| format!("error value-taken {field}"))));
+    }
 }

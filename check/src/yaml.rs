@@ -51,6 +51,11 @@ impl Node {
         }
     }
 
+    /// Another value in the same place.
+    pub fn with_content(&self, content: Content) -> Self {
+        Self { content, ..*self }
+    }
+
     pub fn fields(&self) -> &[Field] {
         if let Content::Map(fields) = &self.content { fields } else { &[] }
     }
@@ -107,6 +112,25 @@ pub fn parse(text: &str) -> Result<Vec<Rc<Node>>, Fault> {
         };
     }
     Ok(builder.documents)
+}
+
+/// What a text is when it is written at `at` without quotes. One that is no YAML stays a text.
+pub fn content_of(text: &str, at: Position) -> Content {
+    fn moved(node: &Node, at: Position) -> Content {
+        let child = |node: &Rc<Node>| Rc::new(Node { at, ..node.with_content(moved(node, at)) });
+        match &node.content {
+            Content::Scalar(value) => Content::Scalar(value.clone()),
+            Content::List(items) => Content::List(items.iter().map(child).collect()),
+            Content::Map(fields) => Content::Map(
+                fields.iter().map(|field| Field { at, value: child(&field.value), ..field.clone() }).collect(),
+            ),
+        }
+    }
+    match parse(text).as_deref() {
+        Ok([]) => Content::Scalar(Value::Null),
+        Ok([node]) => moved(node, at),
+        _ => Content::Scalar(json!(text)),
+    }
 }
 
 /// Splits JSON objects that follow one another, as jq writes them. Together they are no YAML.

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod disk;
 mod error;
+mod guard;
 pub mod heartbeat;
 mod http;
 pub mod image;

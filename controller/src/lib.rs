@@ -30,6 +30,7 @@ use kaniward_index::Index;
 use kube::{Client, runtime::reflector::store::Writer};
 use tokio_util::sync::CancellationToken;
 
+pub use kanidm::preview::{Impact, preview};
 pub use kaniop::install_crds;
 pub use runtime::{Error, Settings, images::Images, lease::Election};
 

@@ -6,7 +6,8 @@ use kaniward_api::identity::{JoinStrategy, record::Record};
 
 use crate::{
     desired::{Desired, Requirement},
-    entry::Map,
+    entry::{Entry, Map, Mapping},
+    plan::device_names,
     schema::{Attribute, Class},
 };
 
@@ -66,5 +67,58 @@ impl NewEntry {
         }));
         attributes.retain(|attribute, values| desired.creatable.contains(attribute) && !values.is_empty());
         Self { classes: desired.classes, attributes }
+    }
+}
+
+impl From<NewEntry> for Entry {
+    fn from(new: NewEntry) -> Self {
+        Self::new(new.classes, new.attributes.into_iter().map(|(attribute, values)| (attribute, values.into())))
+    }
+}
+
+impl Entry {
+    /// The entry as Kanidm has it after these changes. What Kanidm would choose by itself, such as an id, is absent.
+    #[must_use]
+    pub fn changed(mut self, changes: &[Change]) -> Self {
+        let mut mappings = self.mappings().to_vec();
+        // A group may gain thousands of members, so each list is rebuilt once.
+        let mut references: BTreeMap<Attribute, BTreeSet<String>> = BTreeMap::new();
+        for change in changes {
+            match change {
+                Change::AddClass(class) => self = self.with_class(*class),
+                Change::Replace(Attribute::AttestationCaList, lists) => {
+                    let devices: Vec<_> = lists.iter().flat_map(|list| device_names(list)).collect();
+                    self = self.with(Attribute::AttestationCaList, &devices);
+                }
+                Change::Replace(attribute, values) => self = self.with(*attribute, values),
+                Change::Add(attribute, name) | Change::Remove(attribute, name) => {
+                    let stored = || self.names(*attribute).map(str::to_owned).collect();
+                    let names = references.entry(*attribute).or_insert_with(stored);
+                    if matches!(change, Change::Add(..)) {
+                        names.insert(name.clone())
+                    } else {
+                        names.remove(name)
+                    };
+                }
+                Change::SetMapping(map, group, values) => {
+                    let sibling = mappings.iter().find(|old| old.map == *map).map(|old| old.join);
+                    let join = sibling.unwrap_or(matches!(map, Map::Claim(_)).then(JoinStrategy::default));
+                    mappings.retain(|old| old.map != *map || old.group != *group);
+                    let values = values.iter().cloned().collect();
+                    mappings.push(Mapping { map: map.clone(), group: group.clone(), values, join });
+                }
+                Change::RemoveMapping(map, group) => mappings.retain(|old| old.map != *map || old.group != *group),
+                Change::SetJoinStrategy(claim, join) => {
+                    let map = Map::Claim(claim.clone());
+                    for mapping in mappings.iter_mut().filter(|mapping| mapping.map == map) {
+                        mapping.join = Some(*join);
+                    }
+                }
+            }
+        }
+        for (attribute, names) in references {
+            self = self.with(attribute, &Vec::from_iter(names));
+        }
+        self.with_mappings(mappings)
     }
 }

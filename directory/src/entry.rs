@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kaniward_api::identity::JoinStrategy;
+use kaniward_api::identity::{JoinStrategy, Kind};
 
 use crate::schema::{Attribute, Class};
 
@@ -75,6 +75,17 @@ impl Entry {
         *self = Self::new(&classes, own.attributes.into_iter().chain(other.attributes)).with_mappings(own.mappings);
     }
 
+    /// The same entry with one more class.
+    #[must_use]
+    pub fn with_class(self, class: Class) -> Self {
+        Self { classes: self.classes.into_iter().filter(|own| *own != class).chain([class]).collect(), ..self }
+    }
+
+    /// The kind of resource that can stand for it.
+    pub fn kind(&self) -> Option<Kind> {
+        Kind::ALL.into_iter().zip(Class::IDENTITIES).find(|(_, class)| self.is(*class)).map(|(kind, _)| kind)
+    }
+
     /// Whether it has a class.
     pub fn is(&self, class: Class) -> bool {
         self.classes.contains(&class)
@@ -102,7 +113,12 @@ impl Entry {
 
     /// Whether an attribute refers to the entry with this name.
     pub fn refers(&self, attribute: Attribute, name: &str) -> bool {
-        self.all(attribute).iter().any(|spn| spn.split('@').next() == Some(name))
+        self.names(attribute).any(|own| own == name)
+    }
+
+    /// The names of the entries that an attribute refers to.
+    pub fn names(&self, attribute: Attribute) -> impl Iterator<Item = &str> {
+        self.all(attribute).iter().filter_map(|spn| spn.split('@').next())
     }
 
     /// The scope and claim maps of an OAuth2 client.

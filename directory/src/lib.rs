@@ -1,23 +1,30 @@
-//! Kanidm's entries, what specs ask of them, and the changes between the two.
+//! Kanidm's entries, what specs ask of them, the changes between the two, and the access that results.
 //!
 //! ```text
 //! Spec ── desired() ──→ Desired ─┐
-//!                                ├─ plan() ──→ Changes
+//!                                ├─ plan() ──→ Changes ── Entry::changed() ──→ Entry ──→ Graph ──→ Access
 //!                         Entry ─┘
 //! ```
 //!
 //! Nothing here does I/O or knows how Kanidm spells anything, so a plan can be made and shown without a server.
 
+mod access;
+pub mod built_in;
 mod change;
 mod desired;
+mod difference;
 mod entry;
 mod kinds;
 mod plan;
+mod policy;
 mod schema;
 
+pub use access::{Access, Entries, Grant, Graph, Right, Validity};
 pub use change::{Change, NewEntry, creation_mark};
 pub use desired::{Desired, Grants, Requirement, Section};
+pub use difference::{Difference, differences, some_of};
 pub use entry::{Entry, Map, Mapping};
 pub use kinds::desired;
 pub use plan::{Context, Plan, plan};
+pub use policy::{SETTINGS, Setting, SettingValue};
 pub use schema::{Attribute, Class};

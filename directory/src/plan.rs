@@ -2,23 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kaniward_api::identity::{JoinStrategy, bare_name, reserved};
+use kaniward_api::identity::{JoinStrategy, bare_name};
 use serde_json::Value;
 
 use crate::{
+    built_in::HIGH_PRIVILEGE,
     change::Change,
     desired::{Grants, Requirement},
     entry::{Entry, Map},
     schema::Attribute,
 };
 
-/// The built-in group that every admin group is in.
-const HIGH_PRIVILEGE: &str = "idm_high_privilege";
-
 /// What a plan depends on beside the entry.
 pub struct Context<'a> {
-    /// The name of the Kanidm resource.
-    pub kanidm: &'a str,
+    /// Whether Kaniward depends on the entry with this name.
+    pub is_reserved: &'a dyn Fn(&str) -> bool,
     /// The name of the entry with this name or UUID, if there is one.
     pub resolve: &'a dyn Fn(&str) -> Option<String>,
     /// Whether this is the value that was last sent for an attribute.
@@ -122,8 +120,7 @@ impl Planner<'_> {
         }
         let stored: BTreeSet<_> = self.entry.all(attribute).iter().map(|spn| bare_name(spn)).collect();
         // A list of members for a built-in group such as idm_admins must not lock Kaniward out.
-        let is_kept =
-            |name: &str| !is_manager && self.entry.is_built_in() && reserved::is_reserved(name, self.context.kanidm);
+        let is_kept = |name: &str| !is_manager && self.entry.is_built_in() && (self.context.is_reserved)(name);
         let surplus = stored.difference(&wanted).filter(|name| !is_kept(name));
         self.plan.changes.extend(surplus.map(|name| Change::Remove(attribute, name.clone())));
         self.plan.changes.extend(wanted.difference(&stored).map(|name| Change::Add(attribute, name.clone())));
@@ -169,7 +166,7 @@ fn as_set(values: &[String]) -> BTreeSet<&String> {
 }
 
 /// The devices in the JSON of attestation CAs, which is all that Kanidm shows of it.
-fn device_names(list: &str) -> BTreeSet<String> {
+pub(crate) fn device_names(list: &str) -> BTreeSet<String> {
     fn values(object: &Value) -> impl Iterator<Item = &Value> {
         object.as_object().into_iter().flat_map(serde_json::Map::values)
     }
@@ -188,7 +185,8 @@ mod tests {
     /// The changes for one requirement, where every entry exists.
     fn changes(requirement: &Requirement, entry: &Entry, was_sent: bool, hides_validity: bool) -> Vec<Change> {
         let resolve = |id: &str| Some(id.to_owned());
-        let context = Context { kanidm: "idm", resolve: &resolve, was_sent: &|_, _| was_sent, hides_validity };
+        let context =
+            Context { is_reserved: &|_| false, resolve: &resolve, was_sent: &|_, _| was_sent, hides_validity };
         plan(std::slice::from_ref(requirement), entry, &context).changes
     }
 

@@ -79,6 +79,6 @@ pub enum Class {
 }
 
 impl Class {
-    /// The classes of the entries that a resource can stand for or refer to.
+    /// The classes of the entries that a resource can stand for or refer to, in the order of the kinds.
     pub const IDENTITIES: [Self; 4] = [Self::Person, Self::Group, Self::OAuth2Client, Self::ServiceAccount];
 }

@@ -102,7 +102,10 @@ impl Feed {
 fn read_kanidm(kanidm: &DynamicObject) -> (KanidmKey, Host) {
     let host = Host {
         tenancy: Tenancy::of(&kanidm.data["spec"]),
-        version: decode::<KanidmSpec>(&kanidm.data, "spec").ok().and_then(|spec| Minor::of_image(spec.image())),
+        version: decode::<KanidmSpec>(&kanidm.data, "spec")
+            .ok()
+            .filter(|spec| spec.external.is_none())
+            .and_then(|spec| Minor::of_image(spec.image())),
         is_terminating: kanidm.metadata.deletion_timestamp.is_some(),
         is_paused: annotations::is_true(&kanidm.metadata, annotations::PAUSED),
     };
@@ -157,15 +160,32 @@ async fn watch(
 impl Tables {
     /// Adds or removes a resource as one that asks for its entry. Returns all that now ask for that entry.
     fn update_requesters(&mut self, identity: &Identity, exists: bool) -> Box<[Key]> {
-        let key = identity.key();
-        let earlier = self.requesters.remove(&identity.target).unwrap_or_default();
-        let requesters: Box<[_]> =
-            earlier.into_iter().filter(|other| *other != key).chain(exists.then(|| key.clone())).collect();
-        if !requesters.is_empty() {
-            self.requesters.insert(identity.target.clone(), requesters.clone());
-        }
-        requesters
+        update_keys(&mut self.requesters, identity.target.clone(), &identity.key(), exists)
     }
+
+    /// Adds or removes a resource as one that has its unique values.
+    fn update_holders(&mut self, identity: &Identity, exists: bool) {
+        for value in identity.unique_values() {
+            let fingerprint = self.fingerprint(&identity.target.kanidm, &value);
+            update_keys(&mut self.holders, fingerprint, &identity.key(), exists);
+        }
+    }
+}
+
+fn update_keys<R: Eq + Hash>(table: &mut HashMap<R, Box<[Key]>>, row: R, key: &Key, exists: bool) -> Box<[Key]> {
+    let earlier = table.remove(&row).unwrap_or_default();
+    let keys: Box<[_]> = earlier.into_iter().filter(|other| other != key).chain(exists.then(|| key.clone())).collect();
+    if !keys.is_empty() {
+        table.insert(row, keys.clone());
+    }
+    keys
+}
+
+fn forget_kind<R>(table: &mut HashMap<R, Box<[Key]>>, kind: Kind) {
+    table.retain(|_, keys| {
+        *keys = keys.iter().filter(|key| key.dyntype != kind).cloned().collect();
+        !keys.is_empty()
+    });
 }
 
 impl Index {
@@ -186,21 +206,29 @@ impl Index {
             Event::Init => Event::Init,
             Event::InitDone => Event::InitDone,
         };
+        let earlier = match &event {
+            Event::Apply(identity) | Event::Delete(identity) => self.get(&identity.key()),
+            _ => None,
+        };
         writer.apply_watcher_event(&event);
         let mut tables = self.tables();
         match &event {
             Event::Apply(identity) | Event::Delete(identity) => {
-                let concerned = tables.update_requesters(identity, matches!(event, Event::Apply(_)));
+                let exists = matches!(event, Event::Apply(_));
+                if let Some(earlier) = earlier {
+                    tables.update_holders(&earlier, false);
+                }
+                tables.update_holders(identity, exists);
+                let concerned = tables.update_requesters(identity, exists);
                 drop(tables);
                 self.notify(concerned);
             }
             Event::InitDone => {
-                tables.requesters.retain(|_, keys| {
-                    *keys = keys.iter().filter(|key| key.dyntype != kind).cloned().collect();
-                    !keys.is_empty()
-                });
+                forget_kind(&mut tables.requesters, kind);
+                forget_kind(&mut tables.holders, kind);
                 for identity in self.store(kind).state() {
                     tables.update_requesters(&identity, true);
+                    tables.update_holders(&identity, true);
                 }
                 drop(tables);
                 self.notify_all(|identity| identity.kind == kind);

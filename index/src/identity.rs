@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use k8s_openapi::NamespaceResourceScope;
 use kaniward_api::{
     DecodeError, GROUP, decode,
-    identity::{IdentityStatus, Kind, Spec, Target},
+    identity::{IdentityStatus, Kind, Spec, Target, UniqueValue},
 };
 use kube::{
     Resource, ResourceExt,
@@ -61,6 +61,11 @@ impl Identity {
     /// Its namespace.
     pub fn namespace(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// The values of its spec that Kanidm keeps unique.
+    pub fn unique_values(&self) -> Vec<UniqueValue> {
+        self.spec.as_ref().map(Spec::unique_values).unwrap_or_default()
     }
 
     /// Whether it is being deleted.

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
+    hash::BuildHasher,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use kaniward_api::{
-    identity::{KanidmKey, Kind, Target},
+    identity::{KanidmKey, Kind, Target, UniqueValue},
     names::Map,
     tenancy::{Access, Tenancy},
     version::Minor,
@@ -48,11 +49,20 @@ pub(crate) struct Tables {
     /// The resources that ask for each entry, which is nearly always one. Some may have gone since, so a reader checks
     /// them against the stores.
     pub requesters: HashMap<Target, Box<[Key]>>,
+    /// The same for each value that Kanidm keeps unique, by [`Tables::fingerprint`].
+    pub holders: HashMap<u64, Box<[Key]>>,
     /// The pods with the labels of Kaniop's operator, and whether each may act.
     pub operators: HashMap<OperatorPod, bool>,
     /// The kinds that have not been listed yet.
     pub unlisted_kinds: HashSet<String>,
     subscribers: Vec<(Kind, UnboundedSender<Key>)>,
+}
+
+impl Tables {
+    /// A hash stands for a value, which saves a copy of every address. Readers compare the values themselves.
+    pub fn fingerprint(&self, kanidm: &KanidmKey, value: &UniqueValue) -> u64 {
+        self.holders.hasher().hash_one((kanidm, &value.text))
+    }
 }
 
 /// A handle on the index.
@@ -111,10 +121,23 @@ impl Index {
     /// The resources other than `of` that ask for the same entry, from namespaces that may use the Kanidm.
     pub fn other_requesters(&self, of: &Key, target: &Target) -> Vec<Arc<Identity>> {
         let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();
-        let is_allowed =
-            |other: &Identity| self.access(other.kind, other.namespace(), &target.kanidm) != Some(Access::None);
-        let others = keys.iter().filter(|key| *key != of).filter_map(|key| self.get(key));
-        others.filter(|other| other.target == *target && is_allowed(other)).collect()
+        self.others(of, &keys).filter(|other| other.target == *target).collect()
+    }
+
+    /// The same for a value that Kanidm keeps unique.
+    pub fn other_holders(&self, of: &Key, kanidm: &KanidmKey, value: &UniqueValue) -> Vec<Arc<Identity>> {
+        let tables = self.tables();
+        let keys = tables.holders.get(&tables.fingerprint(kanidm, value)).cloned().unwrap_or_default();
+        drop(tables);
+        let has_it = |other: &Arc<Identity>| other.unique_values().iter().any(|own| own.text == value.text);
+        self.others(of, &keys).filter(|other| other.target.kanidm == *kanidm).filter(has_it).collect()
+    }
+
+    fn others(&self, of: &Key, keys: &[Key]) -> impl Iterator<Item = Arc<Identity>> {
+        let is_allowed = |other: &Arc<Identity>| {
+            self.access(other.kind, other.namespace(), &other.target.kanidm) != Some(Access::None)
+        };
+        keys.iter().filter(move |key| *key != of).filter_map(|key| self.get(key)).filter(is_allowed)
     }
 
     /// The keys of the resources of one kind, each time that it, or what it depends on, changes.

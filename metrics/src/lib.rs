@@ -87,6 +87,7 @@ metrics! {
     watch_errors: Counters = "Failures to list or watch a kind of object",
     kanidm_sdk_calls: Counters = "Requests to Kanidm's API",
     kanidm_sdk_call_duration_seconds: Durations = "How long Kanidm took to answer",
+    reverted_grants: Counters = "Changes that took back access which someone had granted directly in Kanidm",
     kanidm_backup_outcomes: Counters = "KanidmBackups that have ended",
     kanidm_restore_outcomes: Counters = "KanidmRestores that have ended",
     kanidm_ready: Gauges = "Whether a Kanidm is Ready",

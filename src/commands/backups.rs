@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    output::{Download, print_as},
+    output::{self, Download, print_as},
     repository::Found,
 };
 use crate::cli::{BackupsOptions, ClusterOptions, Output};
@@ -142,11 +142,5 @@ fn table(rows: &[Row], state: &str) -> String {
         cells.map(|cell| format!("{cell:.300}").replace(char::is_control, "?"))
     };
     let lines: Vec<_> = [heading].into_iter().chain(rows.iter().map(cells)).collect();
-    let widths: Vec<_> =
-        (0..9).map(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)).collect();
-    let padded = |line: &[String; 9]| {
-        let cells: Vec<_> = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.join("  ").trim_end().to_owned() + "\n"
-    };
-    lines.iter().map(padded).collect()
+    output::table(&lines) + "\n"
 }

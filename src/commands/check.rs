@@ -10,7 +10,7 @@ use crate::{
 
 /// Returns whether nothing would be denied.
 pub async fn run(cluster: &ClusterOptions, options: &CheckOptions) -> anyhow::Result<bool> {
-    let inputs = kaniward_check::read(&options.paths)?;
+    let inputs = kaniward_check::read(&options.paths, options.variables.values())?;
     let live = if options.live { Some(cluster.client().await?) } else { None };
     // Without --live, the result must not depend on whatever kubeconfig the machine has.
     let namespace = live.as_ref().map(kube::Client::default_namespace).or(cluster.namespace.as_deref());

@@ -1,4 +1,4 @@
-//! Writing a result to standard output, or to a file.
+//! Writing a result to standard output or to a file, and asking before a change.
 
 use std::{
     io::{self, Read, Write},
@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use kaniward_review::printable;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -25,6 +26,26 @@ pub fn print_as(output: Output, value: &impl Serialize, text: impl FnOnce() -> S
         Output::Json => serde_json::to_string_pretty(value)? + "\n",
         Output::Yaml => serde_saphyr::to_string(value)?,
     })
+}
+
+/// Rows in columns, without a final line break. A cell may be a stranger's text, which must not steer the terminal.
+pub fn table(rows: &[impl AsRef<[String]>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row.as_ref()[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, |row| row.as_ref().len())).map(width).collect();
+    let line = |row: &[String]| {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}", printable(cell))).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(|row| line(row.as_ref())).collect::<Vec<_>>().join("\n")
+}
+
+/// Fails unless the user types the Kanidm's name.
+pub fn confirm(kanidm: &str, verb: &str) -> anyhow::Result<()> {
+    eprint!("Type the Kanidm's name to go on: ");
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(answer.trim() == kanidm, "nothing was changed. To {verb} without being asked, add --yes");
+    Ok(())
 }
 
 /// A new file that only its owner can read, and that appears only when it is whole.

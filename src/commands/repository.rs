@@ -9,6 +9,7 @@ use kaniward_api::{
     repository::{KanidmBackupRepository, RepositorySpec, Role},
     rules::check_repository,
 };
+use kaniward_check::Variables;
 use kaniward_repository::{Inputs, Repository};
 use kube::{Api, Client, Resource, api::ListParams};
 use secrecy::SecretString;
@@ -69,7 +70,8 @@ impl Found {
     }
 
     pub fn in_files(paths: &[PathBuf], namespace: &str, name: Option<&str>) -> anyhow::Result<Self> {
-        let objects = kaniward_check::objects(&kaniward_check::read(paths)?, namespace).map_err(anyhow::Error::msg)?;
+        let objects = kaniward_check::objects(&kaniward_check::read(paths, Variables::new())?, namespace)
+            .map_err(anyhow::Error::msg)?;
         let (object, spec) = choose(&objects, name, "the manifests")?;
         Ok(Self::among(&objects, object, spec))
     }

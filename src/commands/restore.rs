@@ -1,6 +1,6 @@
 //! `kaniward restore`: find the backup, say what it would undo, ask, and follow a KanidmRestore.
 
-use std::{io, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
@@ -17,7 +17,14 @@ use kaniward_repository::{Error, choice};
 use kube::{Client, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::{backups::with_id, cluster::get, operation, output::print, repository::Found, tunnel::Tunnel};
+use super::{
+    backups::with_id,
+    cluster::get,
+    operation,
+    output::{confirm, print},
+    repository::Found,
+    tunnel::Tunnel,
+};
 use crate::cli::{ClusterOptions, RestoreOptions};
 
 /// The most that an agent takes.
@@ -52,9 +59,7 @@ pub async fn run(cluster: &ClusterOptions, options: &RestoreOptions) -> anyhow::
     eprintln!("{}", losses(&client, &kanidm, &chosen).await);
     eprintln!("The current data is backed up first. Logins stop until the restore is done.");
     if !options.yes {
-        eprint!("Type the Kanidm's name to go on: ");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(answer.trim() == options.kanidm, "nothing was changed. To restore without being asked, add --yes");
+        confirm(&options.kanidm, "restore")?;
     }
 
     let upload_id = chosen.upload.as_ref().map(|(id, _)| *id);

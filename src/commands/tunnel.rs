@@ -1,6 +1,6 @@
-//! Reaching the agent of a server from outside the cluster, through the API server's port forwarding.
+//! Reaching a pod, and the agent in it, from outside the cluster, through the API server's port forwarding.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -45,15 +45,8 @@ impl Tunnel {
         let operator = Identity::from_pem(value(OPERATOR_IDENTITY_FILE), value(OPERATOR_IDENTITY_FILE))?;
         let authorities = Certificate::all_from_pem(value(AGENT_CA_FILE))?;
 
-        let pods = Api::<Pod>::default_namespaced(client.clone());
-        // A refusal is reported here, where it can still be told from a connection that broke.
-        pods.portforward(pod, &[AGENT_PORT])
-            .await
-            .with_context(|| format!("cannot forward a port of pod {pod}"))?
-            .abort();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let agent = Agent::new(listener.local_addr()?, &operator, &authorities)?;
-        let forwarding = AbortOnDropHandle::new(tokio::spawn(forward(listener, pods, pod.to_owned())));
+        let (address, forwarding) = forward_port(Api::default_namespaced(client.clone()), pod, AGENT_PORT).await?;
+        let agent = Agent::new(address, &operator, &authorities)?;
         let report = agent.report().await.with_context(|| format!("the agent of {pod} does not answer"))?;
         ensure!(report.pod == pod, "the agent of {pod} is still starting");
         Ok(Self { agent, report, _forwarding: forwarding })
@@ -66,10 +59,18 @@ impl Tunnel {
     }
 }
 
-async fn forward(listener: TcpListener, pods: Api<Pod>, pod: String) {
+/// An address on loopback that leads to a pod's port, until the handle is dropped.
+pub async fn forward_port(pods: Api<Pod>, pod: &str, port: u16) -> anyhow::Result<(SocketAddr, AbortOnDropHandle<()>)> {
+    // A refusal is reported here, where it can still be told from a connection that broke.
+    pods.portforward(pod, &[port]).await.with_context(|| format!("cannot forward a port of pod {pod}"))?.abort();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    Ok((listener.local_addr()?, AbortOnDropHandle::new(tokio::spawn(forward(listener, pods, pod.to_owned(), port)))))
+}
+
+async fn forward(listener: TcpListener, pods: Api<Pod>, pod: String, port: u16) {
     while let Ok((mut local, _)) = listener.accept().await {
         if let Some(mut remote) =
-            pods.portforward(&pod, &[AGENT_PORT]).await.ok().and_then(|mut ports| ports.take_stream(AGENT_PORT))
+            pods.portforward(&pod, &[port]).await.ok().and_then(|mut ports| ports.take_stream(port))
         {
             tokio::spawn(async move { copy_bidirectional(&mut local, &mut remote).await });
         }

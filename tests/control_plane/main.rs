@@ -27,6 +27,7 @@ mod proxied;
 mod refusals;
 mod replication;
 mod repositories;
+mod reviewing;
 mod routing;
 mod speed;
 mod support;

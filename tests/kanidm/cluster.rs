@@ -77,6 +77,7 @@ pub fn install(kubectl: &Kubectl, resync: Duration) {
     let (name, tag) = image.rsplit_once(':').unwrap();
     let values = [
         format!("--set=image.repository={name},image.tag={tag},imageDownloads.allowPrivateHosts=true"),
+        "--set=externalServers.allowPrivateHosts=true".to_owned(),
         format!("--set=idmReconcileIntervalSeconds={},reviveWindow={REVIVE_WINDOW:?}", resync.as_secs()),
         format!("--set=env[0].name=KANIDM_RESYNC,env[0].value={KANIDM_RESYNC:?}"),
         format!("--set-literal=imageDownloads.caBundle={}", LOGO_HOST.authority),

@@ -22,6 +22,7 @@ mod operating;
 mod proxied;
 mod refusals;
 mod release;
+mod reviewing;
 mod scaling;
 mod single;
 mod surviving;
@@ -83,6 +84,8 @@ fn main() {
         ("release", release::TESTS, release),
         ("e2e::backups::coming_back", backups::coming_back::TESTS, lab),
         ("e2e::backups::repositories", backups::repositories::TESTS, lab),
+        ("e2e::reviewing::proof", reviewing::proof::TESTS, cluster),
+        ("e2e::reviewing::existing", reviewing::existing::TESTS, cluster),
         ("e2e::lab", lab::TESTS, lab),
         ("e2e::large", large::in_pods::TESTS, lab),
         ("e2e::disks", disks::TESTS, lab),

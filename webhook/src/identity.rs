@@ -1,16 +1,18 @@
 //! The rules on identities. They read the index, and make no network call.
 
+use std::sync::Arc;
+
 use kaniward_api::{
     Finding, Findings, Rule,
     annotations::{self, RECORD},
     decode,
     finding::{excuse_existing, quote},
-    identity::{DeletionPolicy, Kind, Spec, Target, record::Record, reserved},
+    identity::{DeletionPolicy, Kind, Spec, Target, UniqueValue, record::Record, reserved},
     kaniop::LEGACY_PLURAL,
     rules::{check_identity, check_identity_transition, markers::check_markers},
     tenancy::{self, Access},
 };
-use kaniward_index::{Index, Key};
+use kaniward_index::{Identity, Index, Key};
 use kube::api::ObjectMeta;
 
 use crate::review::{Operation, Request};
@@ -39,6 +41,7 @@ pub fn validate(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index)
                 .into_iter()
                 .map(|found| request.warn_if_dry_run(found)),
         );
+        findings.extend(check_unique(request, kind, &target, &spec, index));
         return findings;
     }
 
@@ -55,7 +58,34 @@ pub fn validate(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index)
     let soften =
         |found: Finding| if target == old_target { found.into_warning() } else { request.warn_if_dry_run(found) };
     findings.extend(check_access_and_name(request, kind, &target, index).into_iter().map(soften));
+    findings.extend(check_unique(request, kind, &target, &spec, index));
     findings
+}
+
+/// Finds the mail addresses and POSIX ids that another resource has. One that this resource had already only warns.
+fn check_unique(request: &Request, kind: Kind, target: &Target, spec: &Spec, index: &Index) -> Findings {
+    // A namespace without access must not learn who has a value.
+    if index.access(kind, &request.namespace, &target.kanidm) == Some(Access::None) {
+        return vec![];
+    }
+    let key = Key::new_with(request.name(), kind).within(&request.namespace);
+    let check = |value: UniqueValue| {
+        // One that Kanidm has refused may be the one that lost, and must not keep the winner from being replaced.
+        let may_have_it = |holder: &Arc<Identity>| {
+            !holder.is_terminating()
+                && holder.target != *target
+                && !holder.status.is_beaten()
+                && !holder.status.is_refused()
+        };
+        let holder = index.other_holders(&key, &target.kanidm, &value).into_iter().find(may_have_it)?;
+        let problem = format!("{holder} already has {}, and Kanidm allows it only once", value.text);
+        let finding = Finding::error(Rule::ValueTaken, value.field, problem)
+            .remedy("Choose another, or take it from there first");
+        let was_there = Spec::decode(kind, &request.old_object)
+            .is_ok_and(|old| old.unique_values().iter().any(|old| old.text == value.text));
+        Some(if was_there { finding.into_warning() } else { request.warn_if_dry_run(finding) })
+    };
+    spec.unique_values().into_iter().filter_map(check).collect()
 }
 
 /// Whether the resource may have its entry. What already exists in Kanidm is checked later, by the reconciler.

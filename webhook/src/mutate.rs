@@ -61,7 +61,9 @@ async fn complete_kanidm(
     object: &mut Value,
     cluster: &impl Cluster,
 ) -> Result<(), Finding> {
-    decode_spec(request)?;
+    if decode_spec(request)?.external.is_some() {
+        return Ok(());
+    }
     if request.operation == Operation::Update {
         forget_unusable_origin(&mut object["spec"], &request.old_object["spec"]);
         complete(&mut object["spec"], &stored_values(&request.old_object));

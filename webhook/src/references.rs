@@ -57,7 +57,8 @@ async fn check_peer(request: &Request, index: usize, peer: &ExternalNode, cluste
 
 /// A left-over admin Secret usually means left-over volumes, so taking them needs a decision.
 pub async fn check_admin_secret(request: &Request, meta: &ObjectMeta, cluster: &impl Cluster) -> Option<Finding> {
-    if request.operation != Operation::Create || annotations::is_true(meta, ADOPT_ADMIN_SECRET) {
+    let is_external = request.object["spec"]["external"].is_object();
+    if request.operation != Operation::Create || is_external || annotations::is_true(meta, ADOPT_ADMIN_SECRET) {
         return None;
     }
     let secret = match admin_secret(request, cluster).await {

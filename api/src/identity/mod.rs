@@ -20,6 +20,6 @@ pub use kind::Kind;
 pub use oauth2::*;
 pub use person::*;
 pub use service_account::*;
-pub use spec::Spec;
+pub use spec::{Spec, UniqueValue};
 pub use status::*;
 pub use target::*;

@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::{
-    common::DeletionPolicy, group::GroupSpec, kind::Kind, oauth2::OAuth2ClientSpec, person::PersonSpec,
+    common::{DeletionPolicy, PosixAccount},
+    group::GroupSpec,
+    kind::Kind,
+    oauth2::OAuth2ClientSpec,
+    person::PersonSpec,
     service_account::ServiceAccountSpec,
 };
 use crate::{DecodeError, decode};
@@ -18,6 +22,15 @@ pub enum Spec {
     ServiceAccount(ServiceAccountSpec),
 }
 
+/// A value that Kanidm keeps unique.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UniqueValue {
+    /// Where the spec has it.
+    pub field: String,
+    /// What it is, such as `the id 1000`. Two values clash if these are equal.
+    pub text: String,
+}
+
 impl Spec {
     /// Decodes the spec of a JSON object.
     pub fn decode(kind: Kind, object: &Value) -> Result<Self, DecodeError> {
@@ -27,6 +40,32 @@ impl Spec {
             Kind::OAuth2Client => decode(object, "spec").map(Self::OAuth2Client),
             Kind::ServiceAccount => decode(object, "spec").map(Self::ServiceAccount),
         }
+    }
+
+    /// The values, other than its name, that no two entries of a Kanidm may share. Kanidm compares them exactly.
+    pub fn unique_values(&self) -> Vec<UniqueValue> {
+        let account_id = |posix: &Option<PosixAccount>| posix.as_ref()?.gidnumber;
+        let (field, mail, id) = match self {
+            Self::Person(spec) => {
+                ("spec.personAttributes.mail", &spec.person_attributes.mail, account_id(&spec.posix_attributes))
+            }
+            Self::ServiceAccount(spec) => (
+                "spec.serviceAccountAttributes.mail",
+                &spec.service_account_attributes.mail,
+                account_id(&spec.posix_attributes),
+            ),
+            Self::Group(spec) => {
+                ("spec.mail", &spec.mail, spec.posix_attributes.as_ref().and_then(|posix| posix.gidnumber))
+            }
+            Self::OAuth2Client(_) => return vec![],
+        };
+        let address = |(index, address): (usize, &String)| UniqueValue {
+            field: format!("{field}[{index}]"),
+            text: format!("the address {address:?}"),
+        };
+        let id = id
+            .map(|id| UniqueValue { field: "spec.posixAttributes.gidnumber".to_owned(), text: format!("the id {id}") });
+        mail.iter().flatten().enumerate().map(address).chain(id).collect()
     }
 
     /// What the user has chosen for the entry when the resource goes.

@@ -13,6 +13,9 @@ pub const COMMON_STATUS_FIELDS: [&str; 5] = ["observedGeneration", "ready", "kan
 /// The reason why a resource that lost its name to another is not Ready.
 pub const NAME_TAKEN: &str = "NameTaken";
 
+/// The reason why a resource is not Ready when Kanidm has refused what it asks for.
+pub const KANIDM_ERROR: &str = "KanidmError";
+
 /// The observed state of an entry.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -58,6 +61,11 @@ impl IdentityStatus {
     /// Why it is not Ready, if that is known.
     pub fn cause(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "True")
+    }
+
+    /// Whether Kanidm has refused something that its spec asks for.
+    pub fn is_refused(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.reason == KANIDM_ERROR)
     }
 
     /// Whether the resource has lost its name to another.

@@ -2,6 +2,7 @@
 //!
 //! Doc comments on fields are what `kubectl explain` shows, up to about 200 characters.
 
+mod external;
 mod features;
 mod replication;
 mod routing;
@@ -9,6 +10,7 @@ mod spec;
 mod status;
 mod storage;
 
+pub use external::*;
 pub use features::*;
 pub use replication::*;
 pub use routing::*;

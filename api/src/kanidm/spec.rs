@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    external::External,
     features::{Backup, Bootstrap, DomainAppearance, MailSender, Snapshots},
     replication::{ExternalNode, ReplicaGroup},
     routing::{Gateway, Ingress, RegionIngress, Service, TrustedProxies},
@@ -44,7 +45,10 @@ pub struct KanidmSpec {
     pub domain: String,
     /// The public URL. Its host is the domain or below it. Filled in as https:// and the domain.
     pub origin: Option<String>,
-    /// The servers. Each group is one StatefulSet.
+    /// A server that runs elsewhere, of which only the identities are managed. It cannot be added or removed later.
+    pub external: Option<External>,
+    /// The servers. Each group is one StatefulSet. It is required unless external is set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replica_groups: Vec<ReplicaGroup>,
     /// Overrides the count of the first group, until it is removed. This is what `kubectl scale` sets.
     pub replicas: Option<i32>,

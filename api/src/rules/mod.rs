@@ -7,6 +7,7 @@ mod backup;
 mod checker;
 mod containers;
 mod domain;
+mod external;
 mod features;
 mod identity;
 mod mail;
@@ -41,6 +42,11 @@ const FIRST_COUNT: &str = "spec.replicaGroups[0].replicas";
 /// Everything that is wrong with the spec of a Kanidm called `name`.
 pub fn check_kanidm(name: &str, spec: &KanidmSpec) -> Findings {
     let mut checker = Checker::default();
+    if let Some(external) = &spec.external {
+        domain::check(&mut checker, name, spec);
+        external::check(&mut checker, spec, external);
+        return checker.finish();
+    }
     let written = spec;
     let spec = &spec.clone().scaled();
     domain::check(&mut checker, name, spec);

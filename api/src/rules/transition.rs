@@ -20,6 +20,14 @@ pub fn check_transition(old: &Value, new: &KanidmSpec) -> Findings {
         );
     }
 
+    if old["replicaGroups"].is_array() && old["external"].is_null() && new.external.is_some() {
+        let problem = "it cannot be added, since this Kanidm's own servers would be abandoned";
+        findings.push(Finding::error(Rule::ExternalInvalid, "spec.external", problem).remedy("Create a second Kanidm"));
+    } else if old["external"].is_object() && new.external.is_none() {
+        let problem = "it cannot be removed, since the identities would move to an empty server";
+        findings.push(Finding::error(Rule::ExternalInvalid, "spec.external", problem).remedy("Put it back"));
+    }
+
     let has = |kind: &str| !old["storage"][kind].is_null();
     let was_persistent = has("volumeClaimTemplate") && !has("emptyDir") && !has("ephemeral");
     if was_persistent && new.persistent_storage().is_none() {

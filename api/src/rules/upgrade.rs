@@ -11,7 +11,7 @@ const OVERRIDE: &str = "or set disableUpgradeChecks: true";
 
 /// What stands against the image in `spec`. `running` is absent if no server has run yet.
 pub fn check_version(running: Option<Minor>, spec: &KanidmSpec) -> Option<Finding> {
-    if spec.disable_upgrade_checks == Some(true) {
+    if spec.disable_upgrade_checks == Some(true) || spec.external.is_some() {
         return None;
     }
     let Some(wanted) = Minor::of_image(spec.image()) else {

@@ -84,6 +84,12 @@ groups:
         annotations:
           summary: Drift in the directory of {{ $labels.namespace }}/{{ $labels.kanidm }} goes uncorrected
           runbook_url: RUNBOOK#kanidmdirectorynotsynced
+      - alert: KanidmGrantReverted
+        expr: sum by (namespace, kanidm) (increase(kaniop_reverted_grants_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Access was granted by hand in {{ $labels.namespace }}/{{ $labels.kanidm }}, and taken back
+          runbook_url: RUNBOOK#kanidmgrantreverted
       - alert: KanidmBackupStale
         expr: time() - max by (namespace, kanidm) (kaniop_backup_last_success_timestamp_seconds) > 86400
         for: 25h

@@ -68,6 +68,9 @@ spec:
             - --delete-guard={{ .Values.deleteGuard.enabled }}
             - --idm-reconcile-interval-seconds={{ .Values.idmReconcileIntervalSeconds }}
             - --revive-window={{ .Values.reviveWindow }}
+            {{- if (.Values.externalServers).allowPrivateHosts }}
+            - --allow-private-external-hosts=true
+            {{- end }}
             - --allow-private-image-hosts={{ .Values.imageDownloads.allowPrivateHosts }}
             {{- with .Values.imageDownloads.caBundle }}
             - {{ printf "--image-ca-bundle=%s" . | quote }}

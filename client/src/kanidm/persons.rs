@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::{self, Command, Request};
+use super::call::{self, Command, Query, Request};
 
 /// An open update of a person's credentials. It has no `Debug`, since whoever has it can set them.
 pub struct Update(Value);
@@ -32,6 +32,14 @@ impl ResetToken {
     pub fn expires(&self) -> Option<Timestamp> {
         Timestamp::from_second(self.expiry_time).ok()
     }
+}
+
+/// Whether a person's primary credential is a password with no second factor.
+pub fn has_password_only(person: &str) -> Query<bool> {
+    Query(Request::get(format!("/v1/person/{person}/_credential/_status")), |reply| {
+        let status: Value = reply?.json()?;
+        Ok(matches!(status["creds"][0]["type_"].as_str(), Some("Password" | "GeneratedPassword")))
+    })
 }
 
 /// Opens an update, and says whether it may change the primary credential.

@@ -15,21 +15,39 @@ use super::{
     domain,
     metered::send,
 };
-use crate::{Error, agent::Database, http::Endpoint};
+use crate::{
+    Error,
+    agent::Database,
+    guard::Guard,
+    http::{Endpoint, read_up_to},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A host that a user has chosen must not be able to fill our memory. This is about 50,000 entries.
+const MAX_EXTERNAL_MIB: usize = 32;
+const NOT_PUBLIC: &str = "its address is not public. The chart value externalServers.allowPrivateHosts allows that";
 const VERSION_HEADER: &str = "x-kanidm-version";
 
 /// One Kanidm server.
 #[derive(Clone, Debug)]
 pub struct Server {
     pub(super) endpoint: Endpoint,
+    /// The most bytes that an answer may have.
+    max_answer: usize,
 }
 
 impl Server {
     /// The server at `address`, which must present one of `certificates`.
     pub fn new(address: SocketAddr, certificates: &[Certificate]) -> Result<Self, Error> {
-        Ok(Self { endpoint: Endpoint::new("kanidm", address, tls::pinned_client(certificates)?, Some(TIMEOUT))? })
+        let endpoint = Endpoint::new("kanidm", address, tls::pinned_client(certificates)?, Some(TIMEOUT))?;
+        Ok(Self { endpoint, max_answer: usize::MAX })
+    }
+
+    /// The server at a URL that a user has chosen, with a certificate from a public CA or from one of `authorities`.
+    pub fn external(url: &str, authorities: &[Certificate], allow_private: bool) -> Result<Self, Error> {
+        let guard = Guard { allow_private, refusal: NOT_PUBLIC };
+        let endpoint = Endpoint::guarded(url, tls::public_client(authorities)?, guard, TIMEOUT)?;
+        Ok(Self { endpoint, max_answer: MAX_EXTERNAL_MIB << 20 })
     }
 
     /// Reads something.
@@ -81,6 +99,10 @@ impl Server {
         };
         let response = send(builder.timeout(request.timeout.unwrap_or(TIMEOUT))).await?;
         let version = response.headers().get(VERSION_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
-        Ok(Reply { body: response.bytes().await?.into(), version })
+        let body = read_up_to(response, self.max_answer).await?;
+        if body.len() > self.max_answer {
+            return Err(Error::Transport(format!("its answer is larger than {MAX_EXTERNAL_MIB} MiB")));
+        }
+        Ok(Reply { body, version })
     }
 }

@@ -40,6 +40,12 @@ pub fn token_id(token: &str) -> Option<String> {
     }
 }
 
+/// Whether a token says of itself that it cannot write. A compact one says nothing.
+pub fn is_read_only(token: &str) -> bool {
+    let payload = token.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok()).unwrap_or_default();
+    serde_json::from_slice::<Value>(&payload).is_ok_and(|claims| claims["purpose"] == "readonly")
+}
+
 /// An account's entry. Nothing if it is absent, or hidden from the caller.
 pub fn get(account: &str) -> Query<Option<Entry>> {
     Query(Request::get(route(account, "")), |reply| Ok(reply?.json::<Option<WireEntry>>()?.map(|entry| entry.0)))

@@ -33,7 +33,7 @@ fn body(command: &Command<()>) -> Value {
 /// Every request and missing name, with any entry existing whose name does not start with `no`.
 fn requests(kind: Kind, spec: Value, attributes: Value) -> Vec<String> {
     let context = Context {
-        kanidm: "idm",
+        is_reserved: &|name| kaniward_api::identity::reserved::is_reserved(name, "idm"),
         resolve: &|id| (!id.starts_with("no")).then(|| id.to_owned()),
         was_sent: &|_, value| value != "New",
         hides_validity: false,

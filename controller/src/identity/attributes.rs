@@ -5,15 +5,19 @@ use std::collections::BTreeSet;
 use kaniward_api::identity::Kind;
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
-use kaniward_directory::{Change, Context, Plan, Requirement, Section};
+use kaniward_directory::{Change, Context, Entry, Plan, Requirement, Section, differences};
 
 use super::{
     managed::{Managed, not_read_back},
     status::AWAITING_ENTRIES,
+    trail::Cause,
 };
-use crate::runtime::{
-    conditions::Blocker,
-    failure::{Failure, unless_transient},
+use crate::{
+    connection::Session,
+    runtime::{
+        conditions::Blocker,
+        failure::{Failure, unless_transient},
+    },
 };
 
 /// How many missing entries a condition names.
@@ -39,7 +43,7 @@ async fn maintain_section(managed: &mut Managed<'_>, section: &Section) -> Resul
 
 fn plan(managed: &Managed<'_>, section: &Section) -> Plan {
     let context = Context {
-        kanidm: &managed.directory.kanidm.name,
+        is_reserved: &|name| managed.directory.is_reserved(name),
         resolve: &|id| managed.directory.name_of(id),
         was_sent: &|attribute, value| managed.was_sent(attribute, value),
         hides_validity: managed.directory.hides_validity(&managed.entry),
@@ -60,23 +64,41 @@ async fn apply(managed: &mut Managed<'_>, section: &Section, changes: &[Change])
     managed.pass.memory.refusals.check(step, &request)?;
     managed.pass.confirm().await?;
 
-    let mut outcome = Ok(());
-    for command in entries::modify(&managed.entry, changes) {
-        outcome = outcome.and(unless_transient(directory.execute(session, command).await.map_err(Failure::from))?);
+    let before = managed.entry.clone();
+    let outcome = send(managed, session, changes).await;
+    // After a failure, only Kanidm can say how many of the changes were made.
+    let after = match outcome {
+        Ok(()) => Entry::clone(&before).changed(changes),
+        Err(_) => managed.refresh().await.map(|()| Entry::clone(&managed.entry))?,
+    };
+    let made = differences(&before, &after);
+    if !made.is_empty() {
+        managed.pass.announce_update(Cause::of(&managed.pass.identity, section.condition, &made), &made).await;
     }
+    let outcome = unless_transient(outcome)?;
     if outcome.is_ok() {
         // A reference to an entry that does not exist was left out, so it must not be noted as sent.
         let is_complete = plan(managed, section).missing.is_empty();
         let sent =
             section.requirements.iter().filter(|each| is_complete || !matches!(each, Requirement::References(..)));
         managed.note_sent(&managed.desired.write_only(sent)).await?;
+        managed.refresh().await?;
     }
-    managed.refresh().await?;
     let outcome = match outcome {
         Ok(()) if plan(managed, section).changes == changes => Err(not_read_back()),
         outcome => outcome.map_err(Failure::from),
     };
     managed.pass.memory.refusals.note(step, &request, outcome)
+}
+
+/// A command that is refused does not hold up the others.
+async fn send(managed: &Managed<'_>, session: &Session, changes: &[Change]) -> Result<(), Failure> {
+    let mut outcome = Ok(());
+    for command in entries::modify(&managed.entry, changes) {
+        outcome =
+            outcome.and(unless_transient(managed.directory.execute(session, command).await.map_err(Failure::from))?);
+    }
+    Ok(outcome?)
 }
 
 /// Says which entries a section is waiting for, if any.
@@ -118,7 +140,7 @@ mod tests {
     #[test]
     fn no_admitted_name_breaks_out_of_its_place_in_a_url() {
         let context = Context {
-            kanidm: "idm",
+            is_reserved: &|_| false,
             resolve: &|id| Some(id.to_owned()),
             was_sent: &|_, _| true,
             hides_validity: false,

@@ -14,6 +14,7 @@ use super::{
     limiter::Limiter,
     memory::Memory,
     prior_owner::PriorOwner,
+    trail::{self, EventBudget},
     triggers::{Trigger, Triggers},
 };
 use crate::{
@@ -36,6 +37,7 @@ pub struct Controller {
     pub(super) prior_owner: Arc<dyn PriorOwner>,
     pub(super) triggers: Arc<Triggers>,
     pub(super) limiter: Mutex<Limiter>,
+    pub(super) event_budget: Mutex<EventBudget>,
     /// Each Kanidm's directory, or why it cannot be used. A Kanidm is absent until [`Self::connect`] has named it.
     pub(super) directories: Mutex<HashMap<KanidmKey, Result<Arc<Directory>, Blocker>>>,
     pub(super) memories: Mutex<HashMap<Key, Memory>>,
@@ -62,6 +64,7 @@ impl Controller {
             other_operator,
             prior_owner,
             limiter: Mutex::default(),
+            event_budget: Mutex::default(),
             directories: Mutex::default(),
             memories: Mutex::default(),
             parents_checked: Mutex::default(),
@@ -76,6 +79,9 @@ impl Controller {
             (Some(Ok(known)), Ok(connection)) if known.connection.id == connection.id => return,
             (Some(Err(known)), Err(blocker)) if known == blocker => return,
             _ => {}
+        }
+        if connection.is_ok() {
+            trail::count_reverted(kanidm, false);
         }
         let directory =
             connection.map(|connection| Arc::new(Directory::new(kanidm.clone(), connection, self.triggers.clone())));

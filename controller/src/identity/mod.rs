@@ -11,6 +11,7 @@
 //! ```
 //!
 //! A resource that is being deleted goes through `deletion` instead, which leaves a `departure` for a successor.
+//! Whichever step changes an entry says so in the `trail`.
 //!
 //! Each step observes, calls a pure function to decide, and applies the result. Entries are observed through the
 //! `cache`, which all resources of a Kanidm share. So a pass that finds nothing to do costs Kanidm nothing: one search
@@ -37,6 +38,7 @@ mod secrets;
 mod status;
 #[cfg(test)]
 mod testing;
+mod trail;
 mod triggers;
 
 pub use controller::Controller;

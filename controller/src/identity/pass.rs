@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use kaniward_index::Identity;
 use kube::{Resource, ResourceExt, api::DynamicObject, runtime::events::EventType};
 use serde_json::{Value, json};
-use tracing::info;
 
 use super::{
     controller::Controller,
@@ -98,12 +97,6 @@ impl Pass {
             self.kube.event(&before.object_ref(&before.kind), EventType::Warning, &cause.reason, &cause.message).await;
         }
         Ok(())
-    }
-
-    /// Says in the log and in an Event what was done.
-    pub async fn announce(&self, type_: EventType, reason: &str, note: &str) {
-        info!(resource = %self.identity, reason, "{note}");
-        self.kube.event(&self.identity.object_ref(&self.identity.kind), type_, reason, note).await;
     }
 
     fn api(&self) -> Api<DynamicObject> {

@@ -93,6 +93,10 @@ async fn converge(pass: &mut Pass) -> Result<Status, Failure> {
         _ => return Ok(Status::Leave),
     };
 
+    if directory.is_reserved(&identity.target.entry) {
+        return Err(Blocker::new("EntryReserved", "Kaniward's API token is this account's. Choose another name").into());
+    }
+
     let mut managed = ownership::claim(pass, &directory, spec, access).await?;
     attributes::maintain(&mut managed).await?;
     credentials::maintain(&mut managed, spec).await?;

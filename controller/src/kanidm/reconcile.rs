@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::StatefulSet;
-use kaniward_api::{Finding, Kanidm, KanidmStatus, annotations, decode, identity::KanidmKey, rules::check_scale};
+use kaniward_api::{
+    Finding, Kanidm, KanidmSpec, KanidmStatus, annotations, decode, identity::KanidmKey, rules::check_scale,
+};
 use kaniward_metrics::Readings;
 use kube::{ResourceExt, api::DynamicObject, runtime::events::EventType};
 use tokio::time::Instant;
@@ -12,6 +14,7 @@ use tokio::time::Instant;
 use super::{
     apply::{self, children::LastApplied, orders::Orders},
     context::{Context, Pass},
+    external,
     failover::Failovers,
     finalizer,
     observe::{self, Observed, cluster_state, pods},
@@ -93,6 +96,11 @@ impl Reconciler<'_> {
         let failed =
             |reason, message: String| status::failed(&stored, &object.metadata, &Blocker::new(reason, message), now);
         let (status, progress) = match spec::typed(&object) {
+            Ok(ref kanidm @ Kanidm { spec: KanidmSpec { external: Some(ref external), .. }, .. }) => {
+                let status = Box::pin(external::converge(context.pass(kanidm), external, &stored, now)).await?;
+                let is_ready = status.conditions.iter().all(|condition| condition.status == "True");
+                (status, if is_ready { Progress::Settled } else { Progress::Waiting })
+            }
             Ok(kanidm) => {
                 // The typed spec has `spec.replicas` folded in, so the warning about it needs the written one.
                 let scale_warning = decode(&object.data, "spec").ok().and_then(|written| check_scale(&written));
@@ -245,6 +253,7 @@ impl Reconciler<'_> {
         let provisioned = &mut outcome.provisioned;
         Box::pin(provision::run(pass, observed, state, &taken, &mut self.cache.provision, provisioned)).await;
         outcome.failures.append(&mut provisioned.failures);
+        outcome.minor_failures.append(&mut provisioned.minor_failures);
         outcome.is_waiting |= provisioned.appearance.as_ref().is_some_and(|blocker| blocker.reason == DOWNLOADING);
 
         let mounts = apply::mounts::sync(pass, observed, state).await;

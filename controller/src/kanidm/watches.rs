@@ -97,6 +97,12 @@ fn secrets(context: &Arc<Context>, kanidms: Store<DynamicObject>) -> Trigger {
 fn uses(kanidm: &Kanidm, secret: &str) -> bool {
     secret == kanidm.tls_secret_name()
         || secret == kanidm.names().admin_secret()
+        || kanidm
+            .spec
+            .external
+            .iter()
+            .flat_map(|each| each.authority().into_iter().chain([each.token()]))
+            .any(|(name, _)| name == secret)
         || kanidm.spec.mail_sender.as_ref().is_some_and(|mail| mail.credentials_secret.name == secret)
         || kanidm.spec.external_nodes().iter().any(|peer| peer.certificate.name == secret)
 }

@@ -1,5 +1,7 @@
 //! Telling a refusal, which is reported and rarely repeated, from a failure that the next try may not meet.
 
+pub use kaniward_api::identity::KANIDM_ERROR;
+
 use super::{conditions::Blocker, error::Error};
 
 /// Why a step did not happen.
@@ -30,8 +32,6 @@ impl From<Error> for Failure {
         }
     }
 }
-
-pub const KANIDM_ERROR: &str = "KanidmError";
 
 /// The outcome of a step as a value to report, unless it is worth trying again first.
 pub fn unless_transient<T>(outcome: Result<T, Failure>) -> Result<Result<T, Blocker>, Failure> {

@@ -23,6 +23,8 @@ pub struct Settings {
     pub identity_resync: Duration,
     /// How long after its deletion an identity gets its entry back unasked.
     pub revive_window: Duration,
+    /// Whether an external Kanidm may be at a loopback, link-local or private address.
+    pub allow_private_external_hosts: bool,
     /// Where logos come from.
     pub images: Images,
 }

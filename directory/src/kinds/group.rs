@@ -4,6 +4,7 @@ use kaniward_api::identity::{AccountPolicy, GroupSpec, PosixGroup};
 use serde_json::json;
 
 use crate::{
+    built_in,
     desired::{Desired, Requirement, Section},
     schema::{Attribute, Class},
 };
@@ -35,7 +36,7 @@ fn posix(posix: &PosixGroup) -> Option<Section> {
 /// A key that the policy omits goes back to Kanidm's default for this group.
 fn account_policy(group: &str, policy: &AccountPolicy) -> Option<Section> {
     fn or_default(group: &str, attribute: Attribute, value: Option<impl ToString>) -> Requirement {
-        let default = || built_in_default(group, attribute).map(str::to_owned);
+        let default = || built_in::policy_default(group, attribute).map(str::to_owned);
         Requirement::Values(attribute, Vec::from_iter(value.map(|value| value.to_string()).or_else(default)))
     }
     let no_authorities = Requirement::Values(Attribute::AttestationCaList, vec![]);
@@ -51,14 +52,4 @@ fn account_policy(group: &str, policy: &AccountPolicy) -> Option<Section> {
         policy.webauthn_attestation_ca_list.clone().map_or(no_authorities, Requirement::CaList),
     ];
     Section::of("AccountPolicyUpdated", requirements.map(Some))
-}
-
-/// What Kanidm gives a built-in group. Removing such a value would leave less than Kanidm's own protection.
-fn built_in_default(group: &str, attribute: Attribute) -> Option<&'static str> {
-    match (group, attribute) {
-        ("idm_all_persons", Attribute::CredentialTypeMinimum) => Some("mfa"),
-        ("idm_all_accounts", Attribute::AuthSessionExpiry) => Some("86400"),
-        ("idm_all_accounts", Attribute::PrivilegeExpiry) => Some("600"),
-        _ => None,
-    }
 }

@@ -2,9 +2,11 @@
 
 use clap::builder::styling::{AnsiColor, Style};
 use jiff::Timestamp;
+use kaniward_review::printable;
 use serde_json::json;
 
 use super::summary::{Count, Problem, Replica, Summary};
+use crate::commands::output::table;
 
 const UNKNOWN: &str = "-";
 
@@ -14,12 +16,8 @@ pub fn render(summary: &Summary, now: Timestamp, is_coloured: bool) -> String {
         format!("{style}{text}{style:#}")
     };
     let state = if summary.ready { paint(AnsiColor::Green, "Ready") } else { paint(AnsiColor::Red, "Not ready") };
-    let mut lines = vec![format!(
-        "Kanidm {}/{} ({}): {state}",
-        summary.namespace,
-        summary.name,
-        without_control_characters(&summary.domain)
-    )];
+    let mut lines =
+        vec![format!("Kanidm {}/{} ({}): {state}", summary.namespace, summary.name, printable(&summary.domain))];
     if !summary.replicas.is_empty() {
         let head = ["SERVER", "ROLE", "READY", "IN SYNC", "LAG", "VERSION", "CERTIFICATE"].map(str::to_owned);
         let rows: Vec<_> = [head].into_iter().chain(summary.replicas.iter().map(|each| replica(each, now))).collect();
@@ -33,32 +31,10 @@ pub fn render(summary: &Summary, now: Timestamp, is_coloured: bool) -> String {
     ];
     lines.extend([String::new(), table(&facts.map(|(label, text)| [format!("{label}:"), text]))]);
     for Problem { reason, message, remedy } in &summary.problems {
-        lines.push(format!(
-            "\n{}: {}",
-            paint(AnsiColor::Yellow, &without_control_characters(reason)),
-            without_control_characters(message)
-        ));
+        lines.push(format!("\n{}: {}", paint(AnsiColor::Yellow, &printable(reason)), printable(message)));
         lines.extend(remedy.iter().map(|remedy| format!("  {remedy}")));
     }
     lines.join("\n") + "\n"
-}
-
-/// A message may quote what a tenant wrote, which must not steer the terminal.
-fn without_control_characters(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{:width$}", without_control_characters(cell)))
-            .collect();
-        cells.join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn replica(replica: &Replica, now: Timestamp) -> [String; 7] {

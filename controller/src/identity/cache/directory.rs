@@ -6,7 +6,11 @@ use std::{
     time::Duration,
 };
 
-use kaniward_api::identity::{KanidmKey, record::Record, reserved::RECORD_KEY};
+use kaniward_api::identity::{
+    KanidmKey,
+    record::Record,
+    reserved::{self, RECORD_KEY},
+};
 use kaniward_client::kanidm::{
     Command,
     entries::{self, CREATES_PER_REQUEST, IDS_PER_SEARCH},
@@ -122,6 +126,11 @@ impl Directory {
     /// The name of the entry with this name or UUID.
     pub fn name_of(&self, id: &str) -> Option<String> {
         self.get(id).map(|entry| entry.name().to_owned())
+    }
+
+    /// Whether Kaniward depends on the entry with this name. On an external server, the user has named our account.
+    pub fn is_reserved(&self, name: &str) -> bool {
+        reserved::is_reserved(name, &self.kanidm.name) || name == self.connection.account
     }
 
     /// The live entry that a resource has a genuine record for.

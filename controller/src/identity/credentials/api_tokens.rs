@@ -8,6 +8,7 @@ use kaniward_api::identity::{ApiToken, ApiTokenStatus, ServiceAccountSpec};
 use kaniward_client::kanidm::{ApiToken as IssuedToken, service_accounts, token_id};
 use kaniward_directory::{Attribute, Entry};
 use kube::ResourceExt;
+use kube::runtime::events::EventType;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::step;
@@ -63,6 +64,8 @@ async fn ensure_all(managed: &mut Managed<'_>, spec: &ServiceAccountSpec) -> Res
         for token in &surplus {
             let revoke = service_accounts::revoke_token(managed.entry.uuid(), &token.token_id);
             managed.directory.manager_of(&managed.entry)?.execute(revoke).await?;
+            let note = format!("Revoked the API token {:?} ({})", token.label, token.token_id);
+            managed.pass.announce(EventType::Normal, "ApiTokenRevoked", &note).await;
         }
         let is_listed = |stored: &ApiTokenStatus| issued.iter().any(|token| token.token_id == stored.token_id);
         if surplus.is_empty() && in_use.stored.iter().all(is_listed) {
@@ -116,9 +119,7 @@ async fn ensure(
         let issue = service_accounts::issue_token(managed.entry.uuid(), &token.label, purpose, expiry(token));
         let value = managed.directory.manager_of(&managed.entry)?.execute(issue).await?;
         store::save(pass, &mut secret, content(&value, true), Mode::Real).await?;
-        if stored.is_some() {
-            step::announce_rotation(managed, secret.name()).await;
-        }
+        step::announce_credential(managed, secret.name(), stored.is_some()).await;
     }
     Ok(ApiTokenStatus {
         label: token.label.clone(),

@@ -65,7 +65,7 @@ async fn ensure(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<()
     store::save(managed.pass, &mut secret, content(&current), Mode::Real).await?;
     step::note_verified(managed, CONDITION, current.expose_secret());
     if resets {
-        step::announce_rotation(managed, secret.name()).await;
+        step::announce_credential(managed, secret.name(), true).await;
     }
     Ok(())
 }

@@ -87,9 +87,7 @@ async fn ensure(managed: &mut Managed<'_>, spec: &ServiceAccountSpec, name: &str
     let id = manager.query(service_accounts::password_id(account.uuid())).await?;
     store::save(managed.pass, &mut secret, content(&password, &id, true), Mode::Real).await?;
     step::note_verified(managed, CONDITION, &id);
-    if stored.is_some() {
-        step::announce_rotation(managed, secret.name()).await;
-    }
+    step::announce_credential(managed, secret.name(), stored.is_some()).await;
     managed.refresh().await
 }
 

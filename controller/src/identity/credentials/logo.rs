@@ -6,6 +6,7 @@ use kaniward_api::identity::OAuth2ClientSpec;
 use kaniward_certs::sha256;
 use kaniward_client::kanidm::oauth2;
 use kaniward_directory::Attribute;
+use kube::runtime::events::EventType;
 
 use crate::{
     identity::managed::Managed,
@@ -43,6 +44,7 @@ async fn ensure(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<()
     let outcome =
         managed.directory.connection.operator.execute(oauth2::upload_logo(managed.entry.name(), &image)).await;
     pass.memory.refusals.note(CONDITION, &request, outcome.map_err(Failure::from))?;
+    pass.announce(EventType::Normal, "LogoUploaded", &format!("Uploaded the logo with the SHA-256 {request}")).await;
     managed.refresh().await?;
     managed.pass.report.status.image = Some(images::uploaded(url, &image, managed.entry.first(Attribute::Image)));
     Ok(())

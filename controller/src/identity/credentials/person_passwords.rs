@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kaniward_api::identity::{PersonSpec, SecretKeyRef, record::Record};
 use kaniward_client::kanidm::persons::{self, Forbidden};
 use kaniward_directory::Attribute;
+use kube::runtime::events::EventType;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::step;
@@ -61,6 +62,11 @@ async fn ensure(
     } else {
         operator.execute(persons::set_unix_password(managed.entry.uuid(), &password)).await?;
     }
+    let which = if attribute == Attribute::PrimaryCredential { "password" } else { "POSIX password" };
+    managed
+        .pass
+        .announce(EventType::Normal, "PasswordSet", &format!("Set the {which} from Secret {}", source.name))
+        .await;
     managed.note_sent(&[(attribute, password.expose_secret())]).await?;
     managed.refresh().await
 }

@@ -77,7 +77,8 @@ fn fingerprint(managed: &Managed<'_>, stored: &str) -> String {
     digest([managed.entry.uuid(), &managed.directory.connection.epoch, stored])
 }
 
-pub async fn announce_rotation(managed: &Managed<'_>, secret: &str) {
-    let note = format!("Secret {secret} holds a new credential");
-    managed.pass.announce(EventType::Normal, "CredentialRotated", &note).await;
+/// Says that Kanidm has issued a credential: its first for that Secret, or one that replaces another.
+pub async fn announce_credential(managed: &Managed<'_>, secret: &str, replaces: bool) {
+    let reason = if replaces { "CredentialRotated" } else { "CredentialIssued" };
+    managed.pass.announce(EventType::Normal, reason, &format!("Secret {secret} holds a new credential")).await;
 }

@@ -10,7 +10,7 @@ use kaniward_api::{
 };
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
-use kaniward_directory::NewEntry;
+use kaniward_directory::{Entry, NewEntry, differences};
 use kaniward_index::Identity;
 use kube::{ResourceExt, runtime::events::EventType};
 use tracing::warn;
@@ -23,6 +23,7 @@ use crate::{
         managed::{Managed, not_read_back},
         pass::Pass,
         status::EXISTS,
+        trail::Cause,
         triggers::Trigger,
     },
     runtime::{
@@ -163,7 +164,11 @@ async fn create(managed: &mut Managed<'_>) -> Result<(), Failure> {
     let request = digest([format!("{entry:?}")]);
     managed.pass.memory.refusals.check(EXISTS, &request)?;
     managed.pass.confirm().await?;
+    let made = differences(&Entry::default(), &entry.clone().into());
     let outcome = directory.create(entry).await;
+    if outcome.is_ok() {
+        managed.pass.announce_creation(Cause::of(&managed.pass.identity, EXISTS, &[]), &made).await;
+    }
     managed.refresh().await?;
     let exists = managed.key.possible_ids(&managed.pass.identity).iter().any(|id| directory.get(id).is_some());
     let failure = match (outcome, &record.uuid) {
@@ -187,6 +192,7 @@ async fn revive(managed: &mut Managed<'_>, uuid: &str) -> Result<(), Failure> {
     let outcome = directory.execute(&directory.connection.operator, entries::revive(uuid)).await;
     directory.refresh(vec![uuid.to_owned(), pass.identity.target.entry.clone()]).await?;
     pass.memory.refusals.note(EXISTS, uuid, outcome.map_err(Failure::from))?;
-    pass.announce(EventType::Normal, "Revived", &format!("Took {uuid} back from the recycle bin")).await;
+    let note = format!("Took {uuid} back from the recycle bin");
+    pass.leave_trail(EventType::Normal, "Revived", Cause::of(&pass.identity, EXISTS, &[]), &note, &[]).await;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::{
-    annotations::REVIVE,
+    annotations::{self, ADOPT, REVIVE},
     finding::quote,
     identity::{NAME_TAKEN, record::Record},
     tenancy::{self, Access},
@@ -126,7 +126,10 @@ pub fn decide(facts: &Facts<'_>) -> Step {
         return Step::Wait(Blocker::new(NAME_TAKEN, message));
     }
     let uuid = Some(entry.uuid().to_owned());
-    let record = Record { uuid, uid: facts.uid().to_owned(), declined: facts.declines_revival(), ..record };
+    let is_adopted =
+        facts.access == Access::All && annotations::get(&facts.identity.metadata, ADOPT) == uuid.as_deref();
+    let created = record.created || is_adopted;
+    let record = Record { uuid, created, uid: facts.uid().to_owned(), declined: facts.declines_revival(), ..record };
     if facts.record == Some(&record) { Step::Keep } else { Step::Record(record) }
 }
 

@@ -29,6 +29,12 @@ impl Target {
         };
         let kanidm = spec::typed(&object)
             .map_err(|finding| Error::Precondition(format!("Kanidm {}: {finding}", quote(name))))?;
+        if kanidm.spec.external.is_some() {
+            return Err(Error::Precondition(format!(
+                "Kanidm {} is external, so Kaniward has no data of it",
+                quote(name)
+            )));
+        }
         let pin = StoredPin::read(context.pass(&kanidm)).await?.pin;
         let takeover = pin.history.takeover.as_ref();
         let is_taking_over = takeover.is_some_and(|takeover| takeover.rolling.is_some());

@@ -3,6 +3,7 @@
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_api::{
     Finding, Kanidm,
+    identity::Purpose,
     kanidm::{MailSender, MailSenderStatus},
     rules::check_mail_sender,
 };
@@ -103,7 +104,14 @@ pub async fn ensure(
     if let Some(token) = token.filter(|_| repair != Repair::Everything) {
         store(&token).await?;
     } else {
-        service_accounts::replace_token(pass, idm_admin.unwrap_or(operator), &account, TOKEN_LABEL, store).await?;
+        service_accounts::replace_token(
+            pass,
+            idm_admin.unwrap_or(operator),
+            &account,
+            (TOKEN_LABEL, Purpose::Readwrite),
+            store,
+        )
+        .await?;
     }
     Ok(())
 }

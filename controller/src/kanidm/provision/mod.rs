@@ -3,6 +3,7 @@
 //! All of it is done on one server, the writer. Once there is a token, identities get their connection to it.
 
 mod appearance;
+mod audit;
 pub mod mail;
 pub mod passwords;
 mod service_accounts;
@@ -11,6 +12,7 @@ pub mod tokens;
 use kaniward_api::kanidm::ImageStatus;
 use kaniward_certs::digest;
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::Instant;
 
 use super::{
     context::Pass,
@@ -30,6 +32,8 @@ use tokens::Operator;
 pub struct Cache {
     pub logins: Logins,
     refusals: Refusals,
+    /// When the audit token was last found to work.
+    audit_tested: Option<Instant>,
 }
 
 /// What is wrong with each part.
@@ -42,6 +46,8 @@ pub struct Provisioned {
     pub logo: Option<ImageStatus>,
     /// Steps that were tried in vain.
     pub failures: Vec<String>,
+    /// Further ones, which do not keep the Kanidm from being Ready.
+    pub minor_failures: Vec<String>,
 }
 
 impl Provisioned {
@@ -55,6 +61,7 @@ impl Provisioned {
             mail: untested(),
             logo,
             failures: vec![],
+            minor_failures: vec![],
         }
     }
 }
@@ -88,6 +95,9 @@ pub async fn run(
             }
             let session = operator.session.clone();
             let idm_admin = logins.idm_admin.clone().map(|token| session.acting_as(token));
+            if let Err(error) = audit::ensure(pass, &operator, state, cache).await {
+                result.minor_failures.push(format!("Maintaining the audit token: {error}"));
+            }
             pass.context
                 .identities
                 .connect(&pass.key(), Ok(connection(pass, state, &node, operator, idm_admin.clone())));

@@ -19,11 +19,11 @@ pub async fn replace_token(
     pass: Pass<'_>,
     manager: &Session,
     account: &str,
-    label: &str,
+    (label, purpose): (&str, Purpose),
     store: impl AsyncFnOnce(&SecretString) -> Result<(), Error>,
 ) -> Result<SecretString, Error> {
     let older = manager.query(service_accounts::tokens(account)).await?;
-    let token = manager.execute(service_accounts::issue_token(account, label, Purpose::Readwrite, None)).await?;
+    let token = manager.execute(service_accounts::issue_token(account, label, purpose, None)).await?;
     store(&token).await?;
     for old in older.iter().filter(|old| old.label == label) {
         manager.execute(service_accounts::revoke_token(account, &old.token_id)).await?;

@@ -3,7 +3,10 @@
 //! Other clusters may share the domain, so every name starts with a digest of which cluster this is.
 
 use k8s_openapi::api::core::v1::Namespace;
-use kaniward_api::identity::reserved::{CLUSTER_DIGITS, OWN_PREFIX};
+use kaniward_api::identity::{
+    Purpose,
+    reserved::{CLUSTER_DIGITS, OWN_PREFIX},
+};
 use kaniward_certs::digest;
 use kaniward_client::{
     agent::Account,
@@ -28,7 +31,7 @@ use crate::{
     runtime::{Error, conditions::Blocker},
 };
 
-const TOKEN_LABEL: &str = "kaniward";
+const TOKEN: (&str, Purpose) = ("kaniward", Purpose::Readwrite);
 /// The groups of the controller's account, and the administrator who can put it into each.
 const GROUPS: [(&str, Account); 3] =
     [(IDM_ADMINS, Account::IdmAdmin), (DOMAIN_ADMINS, Account::Admin), (RECYCLE_BIN_ADMINS, Account::Admin)];
@@ -72,8 +75,7 @@ pub async fn ensure(
         }
         if repair == Repair::Everything {
             let store = async |token: &SecretString| secret.store_operator(pass, &account, token).await;
-            session =
-                session.acting_as(service_accounts::replace_token(pass, &admin, &account, TOKEN_LABEL, store).await?);
+            session = session.acting_as(service_accounts::replace_token(pass, &admin, &account, TOKEN, store).await?);
         }
     }
     Ok(Ok(Operator { account, session }))
@@ -113,7 +115,7 @@ pub async fn ensure_heartbeats(
         let store = async |token: &SecretString| {
             secret.store_heartbeats(pass, &Heartbeats { token: token.clone(), ..heartbeats }).await
         };
-        service_accounts::replace_token(pass, session, &account, TOKEN_LABEL, store).await?;
+        service_accounts::replace_token(pass, session, &account, TOKEN, store).await?;
     }
     Ok(())
 }

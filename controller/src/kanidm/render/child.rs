@@ -1,6 +1,6 @@
 //! What every rendered object has in common.
 
-use kaniward_api::Kanidm;
+use kaniward_api::{Kanidm, without_nulls};
 use kube::Resource;
 use serde_json::{Value, json};
 
@@ -23,16 +23,5 @@ impl Child {
         });
         json_patch::merge(&mut object, &json!({"kind": kind, "metadata": metadata}));
         Self { kind, name, object: without_nulls(object) }
-    }
-}
-
-/// An absent option is written as null here, and must be absent in what is applied.
-pub fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            fields.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
-        }
-        Value::Array(items) => items.into_iter().filter(|item| !item.is_null()).map(without_nulls).collect(),
-        other => other,
     }
 }

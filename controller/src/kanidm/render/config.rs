@@ -6,10 +6,10 @@ use kaniward_api::{
     KanidmSpec,
     kanidm::{IpFamily, ProxyProtocol, ProxyTrust, Role, address},
     layout::{HTTPS_PORT, LDAP_PORT, Paths, REPLICATION_PORT},
+    without_nulls,
 };
 use serde_json::{Value, json};
 
-use super::child::without_nulls;
 use crate::runtime::Error;
 
 /// How often a server asks its peers for changes, in seconds. Kanidm's own 15 would delay readiness.

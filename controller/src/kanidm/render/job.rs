@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use kaniward_api::{
     Kanidm,
     layout::{self, AGENT_CA_FILE, BIN_DIR, INBOX_DIR, OPERATOR_IDENTITY_FILE, SCRATCH_DIR},
+    without_nulls,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{child::without_nulls, containers, pod::pod_spec};
+use super::{containers, pod::pod_spec};
 use crate::runtime::Settings;
 
 /// On the pod of a Job: the Kanidm that it works for. A NetworkPolicy can select it by this.

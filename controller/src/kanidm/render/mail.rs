@@ -4,12 +4,13 @@ use kaniward_api::{
     Kanidm, KanidmSpec,
     kanidm::MailSender,
     version::{Minor, RELAY_URL_SINCE},
+    without_nulls,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::child::{Child, without_nulls};
+use super::child::Child;
 use crate::runtime::Error;
 
 pub const MAIL_SENDER_FILE: &str = "mail-sender.toml";

@@ -25,7 +25,7 @@ pub use child::Child;
 pub use config::server_config;
 pub use job::{Mount, job_spec, task_argument};
 pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
-pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH};
+pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH, pod_hash};
 
 use super::{
     plan::{self, routing::Endpoints},

@@ -7,11 +7,11 @@ use kaniward_api::{
     layout::{CA_BUNDLE_FILE, Paths, SERVER_CONTAINER},
     repository::{RepositorySpec, Role},
     task::{RepositoryTask, Work},
+    without_nulls,
 };
 use serde_json::{Value, json};
 
 use super::{
-    child::without_nulls,
     job::{JOB_FOR, Mount, append, job_of, job_spec, mount, task_argument},
     pod::pod_spec,
 };

@@ -1,13 +1,10 @@
 //! The StatefulSet of a replica group. It creates pods and claims, and never deletes either unasked.
 
-use kaniward_api::{Kanidm, kanidm::ReplicaGroup, layout, names::WRITABLE_LABEL};
+use kaniward_api::{Kanidm, kanidm::ReplicaGroup, layout, names::WRITABLE_LABEL, without_nulls};
 use kaniward_certs::digest;
 use serde_json::{Value, json};
 
-use super::{
-    child::{Child, without_nulls},
-    pod::pod_spec,
-};
+use super::{child::Child, pod::pod_spec};
 use crate::runtime::Settings;
 
 /// On the pod template: a digest of everything that is worth replacing a pod for.
@@ -54,7 +51,7 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
                 "metadata": {
                     "labels": pod_labels,
                     "annotations": {
-                        POD_HASH: hash(pod_spec(kanidm, group, AGENT_REVISION, None)),
+                        POD_HASH: pod_hash(kanidm, group),
                         "kubectl.kubernetes.io/default-container": layout::SERVER_CONTAINER,
                     },
                 },
@@ -63,6 +60,11 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
         },
     });
     Child::new(kanidm, "StatefulSet", names.stateful_set(&group.name), object)
+}
+
+/// The value of [`POD_HASH`] for a group's pods.
+pub fn pod_hash(kanidm: &Kanidm, group: &ReplicaGroup) -> String {
+    hash(pod_spec(kanidm, group, AGENT_REVISION, None))
 }
 
 fn hash(value: Value) -> String {

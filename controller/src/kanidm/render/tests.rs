@@ -21,6 +21,7 @@ pub fn settings(agent_image: &str) -> Settings {
         kanidm_resync: std::time::Duration::ZERO,
         identity_resync: std::time::Duration::ZERO,
         revive_window: std::time::Duration::ZERO,
+        allow_private_external_hosts: false,
         images: crate::Images::new(&[], false).unwrap(),
     }
 }

@@ -17,7 +17,7 @@ use kube::{
     runtime::events::EventType,
 };
 
-pub use conditions::STEP_FAILED;
+pub use conditions::{DIRECTORY_SYNCED, READY, STEP_FAILED};
 pub use outcome::Outcome;
 
 use super::{
@@ -32,7 +32,7 @@ use crate::runtime::{
     Error,
     conditions::{Blocker, Conditions},
 };
-use conditions::{Evidence, PROGRESSING, READY, why_unready};
+use conditions::{Evidence, PROGRESSING, why_unready};
 
 pub fn build(
     kanidm: &Kanidm,
