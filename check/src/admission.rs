@@ -87,13 +87,16 @@ impl Admission {
         let (index, mut feed) = Index::new();
         let mut stored = HashMap::new();
         let mut assumed_namespaces = HashSet::new();
+        let declared_namespaces = manifests.iter().rev().filter(|manifest| manifest.kind() == "Namespace");
+        let declared_namespaces: HashMap<_, _> =
+            declared_namespaces.map(|manifest| (manifest.name(), manifest)).collect();
         for name in namespaces {
             let mut labels = None;
             if let Some(client) = &live {
                 labels = read_labels(client, &name).await?;
                 stored.extend(read_ours(client, &name).await?.into_iter().map(|object| (key(&object), object)));
             }
-            let declared = manifests.iter().find(|manifest| manifest.kind() == "Namespace" && manifest.name() == name);
+            let declared = declared_namespaces.get(name.as_str());
             let declared = declared.and_then(|manifest| dynamic(&manifest.object)).map(|found| found.labels().clone());
             if labels.is_none() && declared.is_none() {
                 assumed_namespaces.insert(name.clone());

@@ -49,7 +49,7 @@ impl<'a> Manifest<'a> {
         // A template parses if all its actions are in quotes.
         let is_ours = |manifest: &&Self| manifest.group() == GROUP;
         if let Some(fault) = template::fault(&input.text)
-            && manifests.iter().filter(is_ours).any(|manifest| template::has_action(&manifest.object.to_string()))
+            && manifests.iter().filter(is_ours).any(|manifest| template::has_helm_action(&manifest.object.to_string()))
         {
             return Err(fault);
         }

@@ -290,6 +290,8 @@ fn a_helm_template_gets_one_message() {
         assert_eq!(first(&text, "problem"), "this is a Helm template, which has not been rendered");
     }
     assert_eq!(found(format!("{{{{- if .Values.on }}}}\n{KANIDM}{{{{- end }}}}\n")), ["1 error file-unreadable "]);
+    let vault = KANIDM.replace("metadata:\n", "metadata:\n  annotations: {a: '{{ with secret \"a\" }}{{ end }}'}\n");
+    assert_eq!(found(vault), [""; 0]);
     assert_eq!(found(format!("# Was {{{{ .Values.domain }}}}\n{KANIDM}")), [""; 0]);
 }
 

@@ -21,6 +21,8 @@ pub enum Grant<'a> {
     Admin(&'a str),
     /// Setting the members of this group, or the credentials of this service account.
     Manager(&'a str),
+    /// The right of this built-in group, such as to read mail addresses.
+    BuiltIn(&'a str),
     /// Logging in to this OAuth2 client. The values are the scopes that it may ask for.
     Client(&'a str),
     /// Scopes that this client gets without asking.
@@ -86,7 +88,7 @@ pub struct Access<'g, 'a> {
 }
 
 impl<'a> Graph<'a> {
-    /// References to entries that do not exist are left out.
+    /// References to entries that do not exist are left out. An entry's own `MemberOf` adds to the lists of members.
     pub fn new(entries: &'a Entries) -> Self {
         let positions: HashMap<_, _> = entries.keys().map(String::as_str).zip(0..).collect();
         let mut nodes: Vec<_> = entries.values().map(|entry| Node { entry, groups: vec![], rights: vec![] }).collect();
@@ -97,7 +99,8 @@ impl<'a> Graph<'a> {
             let dynamic = [(Class::Person, ALL_PERSONS), (Class::Account, ALL_ACCOUNTS)];
             let dynamic = dynamic.into_iter().filter(|(class, _)| entry.is(*class));
             nodes[position].groups.extend(dynamic.filter_map(|(_, group)| positions.get(group)));
-            for (holder, right) in rights_from(entry, entries) {
+            nodes[position].groups.extend(entry.names(Attribute::MemberOf).filter_map(|group| positions.get(group)));
+            for (holder, right) in rights_from(entry) {
                 if let Some(holder) = positions.get(holder) {
                     nodes[*holder].rights.push(right);
                 }
@@ -134,14 +137,18 @@ impl<'a> Graph<'a> {
                     || !self.group_names(node).eq(other.group_names(twin))
             })
         };
-        let mut pending: Vec<_> = self.nodes.iter().filter(|node| differs(node)).map(|node| node.entry).collect();
-        let mut affected: HashSet<_> = pending.iter().map(|entry| entry.name()).collect();
-        while let Some(entry) = pending.pop() {
-            let everyone = self.nodes.iter().filter(|node| !node.entry.is(Class::Group)).map(|node| node.entry);
-            let dynamic = built_in::is_dynamic(entry.name()).then_some(everyone).into_iter().flatten();
-            let listed = entry.names(Attribute::Member).filter_map(|name| self.positions.get(name));
-            let members = listed.map(|position| self.nodes[*position].entry).chain(dynamic);
-            pending.extend(members.filter(|member| affected.insert(member.name())));
+        let mut members = vec![vec![]; self.nodes.len()];
+        for node in &self.nodes {
+            for group in &node.groups {
+                members[*group].push(node.entry.name());
+            }
+        }
+        let mut pending: Vec<_> =
+            self.nodes.iter().filter(|node| differs(node)).map(|node| node.entry.name()).collect();
+        let mut affected: HashSet<_> = pending.iter().copied().collect();
+        while let Some(name) = pending.pop() {
+            let below = self.positions.get(name).into_iter().flat_map(|position| &members[*position]);
+            pending.extend(below.filter(|member| affected.insert(**member)));
         }
         affected
     }
@@ -152,18 +159,20 @@ impl<'a> Graph<'a> {
 }
 
 /// The rights that exist because of an entry, each with the name of whoever holds it.
-fn rights_from<'a>(entry: &'a Entry, entries: &Entries) -> Vec<(&'a str, Right<'a>)> {
+fn rights_from(entry: &Entry) -> Vec<(&str, Right<'_>)> {
     let name = entry.name();
     let plain = |grant| Right { grant, value: None };
     let mut rights = vec![];
     rights.extend(built_in::is_admin_group(name).then(|| (name, plain(Grant::Admin(name)))));
     rights.extend(entry.is(Class::PosixAccount).then(|| (name, plain(Grant::PosixLogin))));
     rights.extend(entry.is(Class::PosixGroup).then(|| (name, plain(Grant::PosixGroup(name)))));
-    // That admins manage things goes without saying.
-    let is_admin = |manager: &&str| {
-        entries.get(*manager).is_some_and(|entry| entry.is_built_in() && !built_in::is_dynamic(manager))
+    rights.extend(built_in::gives_lesser_right(name).then(|| (name, plain(Grant::BuiltIn(name)))));
+    // That the highest admins manage things goes without saying, as does Kanidm's own choice of a manager.
+    let is_obvious = |manager: &&str| {
+        ["admin", "idm_admin", "idm_admins", "system_admins"].contains(manager)
+            || (entry.is_built_in() && built_in::is_admin_group(manager))
     };
-    let managers = entry.names(Attribute::ManagedBy).filter(|manager| !is_admin(manager));
+    let managers = entry.names(Attribute::ManagedBy).filter(|manager| !is_obvious(manager));
     rights.extend(managers.map(|manager| (manager, plain(Grant::Manager(name)))));
     for mapping in entry.mappings() {
         let grant = match &mapping.map {
@@ -207,7 +216,7 @@ impl<'a> Access<'_, 'a> {
                 clients.contains(client)
             }
             Grant::PosixGroup(_) => entry.is(Class::PosixAccount),
-            Grant::Admin(_) | Grant::Manager(_) | Grant::PosixLogin => true,
+            Grant::Admin(_) | Grant::Manager(_) | Grant::BuiltIn(_) | Grant::PosixLogin => true,
         });
         rights
     }

@@ -66,6 +66,12 @@ pub fn is_admin_group(name: &str) -> bool {
     ADMIN_GROUPS.iter().any(|(group, _)| *group == name)
 }
 
+/// Whether the group with this name gives a right that is not an admin's, and that not every person starts with.
+pub(crate) fn gives_lesser_right(name: &str) -> bool {
+    ["idm_account_mail_read", "idm_mail_servers", "idm_people_self_mail_write", "idm_unix_authentication_read"]
+        .contains(&name)
+}
+
 /// Whether Kanidm itself decides who is in the group with this name.
 pub fn is_dynamic(name: &str) -> bool {
     [ALL_ACCOUNTS, ALL_PERSONS].contains(&name)

@@ -11,6 +11,7 @@
 mod access;
 pub mod built_in;
 mod change;
+mod cycles;
 mod desired;
 mod difference;
 mod entry;
@@ -21,6 +22,7 @@ mod schema;
 
 pub use access::{Access, Entries, Grant, Graph, Right, Validity};
 pub use change::{Change, NewEntry, creation_mark};
+pub use cycles::{cyclic_groups, keep_groups_of_cycles};
 pub use desired::{Desired, Grants, Requirement, Section};
 pub use difference::{Difference, differences, some_of};
 pub use entry::{Entry, Map, Mapping};

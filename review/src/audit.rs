@@ -163,6 +163,8 @@ pub fn unmanaged(directory: &Directory) -> Table {
         };
         let others = entry.names(Attribute::Member).filter(|member| !is_expected(member));
         rows.extend(others.map(|member| vec!["membership".to_owned(), member.to_owned(), name.clone()]));
+        let held = entry.names(Attribute::MemberOf);
+        rows.extend(held.map(|group| vec!["membership held by a cycle".to_owned(), name.clone(), group.to_owned()]));
     }
     Table { columns: &["kind", "name", "group"], rows }
 }

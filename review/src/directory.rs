@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use kaniward_api::identity::{KanidmKey, Kind, reserved};
-use kaniward_directory::{Attribute, Class, Entries, Entry, Requirement, desired};
+use kaniward_directory::{Class, Entries, Entry, Requirement, desired, keep_groups_of_cycles};
 
 use crate::resource::Resource;
 
@@ -24,8 +24,8 @@ pub struct Directory {
 impl Directory {
     /// The entries that `account` has read from a server.
     pub fn live(kanidm: KanidmKey, account: String, entries: Vec<Entry>, resources: Vec<Resource>) -> Self {
-        let named = entries.into_iter().map(|entry| (entry.name().to_owned(), entry.without(Attribute::MemberOf)));
-        let mut entries: Entries = named.collect();
+        let mut entries =
+            keep_groups_of_cycles(entries.into_iter().map(|entry| (entry.name().to_owned(), entry)).collect());
         for resource in resources.iter().filter(|each| each.kind == Kind::ServiceAccount && each.status.ready) {
             if let Some(entry) = entries.get_mut(&resource.target.entry) {
                 add_hidden_values(entry, resource);

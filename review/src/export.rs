@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kaniward_api::{
     annotations::{ADOPT, BOOKKEEPING},
-    identity::{Kind, Spec},
+    identity::Kind,
     without_nulls,
 };
 use kaniward_directory::{Attribute, Class, Entry, Map, Mapping, SETTINGS, built_in};
@@ -77,12 +77,7 @@ fn manifest(kind: Kind, metadata: &Value, spec: Value) -> Value {
 
 /// A resource without what the cluster and Kaniward have added to it.
 fn as_stored(resource: &Resource) -> Option<Value> {
-    let spec = match resource.spec.as_ref().ok()? {
-        Spec::Person(spec) => json!(spec),
-        Spec::Group(spec) => json!(spec),
-        Spec::OAuth2Client(spec) => json!(spec),
-        Spec::ServiceAccount(spec) => json!(spec),
-    };
+    let spec = Some(resource.written_spec()).filter(Value::is_object)?;
     let mut annotations = resource.metadata.annotations.clone().unwrap_or_default();
     let is_added = |key: &str| BOOKKEEPING.contains(&key) || key == ADOPT || key.starts_with("kubectl.kubernetes.io/");
     annotations.retain(|key, _| !is_added(key));

@@ -10,9 +10,10 @@ use kaniward_api::{
     names::Map,
     rules::check_identity,
     tenancy::{Access, Tenancy},
+    without_nulls,
 };
 use kube::api::ObjectMeta;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -60,7 +61,19 @@ impl Resource {
         Record::unverified(annotations::get(&self.metadata, RECORD)?)
     }
 
-    pub(crate) fn key(&self) -> (Kind, &str, &str) {
+    /// Its spec as a manifest has it, or null if that is invalid.
+    pub(crate) fn written_spec(&self) -> Value {
+        without_nulls(match &self.spec {
+            Ok(Spec::Person(spec)) => json!(spec),
+            Ok(Spec::Group(spec)) => json!(spec),
+            Ok(Spec::OAuth2Client(spec)) => json!(spec),
+            Ok(Spec::ServiceAccount(spec)) => json!(spec),
+            Err(_) => Value::Null,
+        })
+    }
+
+    /// Its kind, namespace and name.
+    pub fn key(&self) -> (Kind, &str, &str) {
         (self.kind, self.namespace(), self.name())
     }
 

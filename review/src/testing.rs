@@ -37,7 +37,8 @@ pub fn group(name: &str, members: &[&str], more: &Value) -> Value {
 
 /// One that gives each group its scopes, which are separated by spaces.
 pub fn client(name: &str, scopes: &[(&str, &str)], more: &Value) -> Value {
-    let mapping = |(group, scopes): &(&str, &str)| json!({"group": group, "scopes": scopes.split(' ').collect::<Vec<_>>()});
+    let mapping =
+        |(group, scopes): &(&str, &str)| json!({"group": group, "scopes": scopes.split(' ').collect::<Vec<_>>()});
     let spec = json!({
         "displayname": name, "origin": "https://app.example.com", "redirectUrl": ["https://app.example.com/back"],
         "scopeMap": scopes.iter().map(mapping).collect::<Vec<_>>(),

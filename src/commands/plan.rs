@@ -1,13 +1,13 @@
 //! `kaniward plan`.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io,
     path::Path,
     process::ExitCode,
 };
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kaniward_api::{GROUP, Kanidm, identity::KanidmKey};
@@ -83,13 +83,20 @@ struct Report<'a> {
 
 /// A manifest that would be denied has no plan: a misspelled field would pass for one that is left alone.
 async fn read_new(options: &PlanOptions, namespace: &str) -> anyhow::Result<State> {
-    let inputs = kaniward_check::read(&options.paths, options.variables.values())?;
-    let (report, objects) = kaniward_check::check_and_keep(&inputs, namespace, None).await?;
+    let checked = match kaniward_check::read(&options.paths, options.variables.values()) {
+        Ok(inputs) => kaniward_check::check_and_keep(&inputs, namespace, None).await,
+        Err(error) => Err(error),
+    };
+    let (report, objects) = match checked {
+        // The change may remove the last manifest.
+        Err(Error::Empty(_)) if !options.live => return State::of(vec![]),
+        checked => checked?,
+    };
     if report.errors() > 0 {
         eprint!("{}", report.to_text(is_coloured(&io::stderr())));
         bail!("there is no plan for manifests that would be denied");
     }
-    Ok(State::of(objects))
+    State::of(objects)
 }
 
 /// It may be empty, as it is before the first commit.
@@ -101,11 +108,16 @@ fn read_base(options: &PlanOptions, namespace: &str) -> anyhow::Result<State> {
             inputs => objects.extend(kaniward_check::objects(&inputs?, namespace).map_err(anyhow::Error::msg)?),
         }
     }
-    Ok(State::of(objects))
+    let base = State::of(objects).context("in the base")?;
+    let mut faults = base.resources.iter().filter_map(|resource| Some((resource, resource.spec.as_ref().err()?)));
+    if let Some((resource, fault)) = faults.find(|(_, fault)| fault.contains("${")) {
+        bail!("{resource} in the base has a variable without a value. Give it with --var. {fault}");
+    }
+    Ok(base)
 }
 
 impl State {
-    fn of(objects: Vec<Value>) -> Self {
+    fn of(objects: Vec<Value>) -> anyhow::Result<Self> {
         let mut state = Self { resources: vec![], others: vec![] };
         for object in objects {
             match Resource::of(&object) {
@@ -113,7 +125,15 @@ impl State {
                 None => state.others.push(object),
             }
         }
-        state
+        let mut seen = HashMap::new();
+        for resource in &state.resources {
+            let is_ambiguous =
+                seen.insert(resource.key(), resource).is_some_and(|earlier| earlier.spec != resource.spec);
+            ensure!(!is_ambiguous, "{resource} is defined twice, and either might win. Plan one cluster at a time");
+        }
+        let mut seen = HashSet::new();
+        state.resources.retain(|resource| seen.insert(resource.to_string()));
+        Ok(state)
     }
 
     fn kanidms(&self) -> BTreeMap<KanidmKey, &Value> {
@@ -152,8 +172,9 @@ fn against_base(old: &State, new: &State) -> Vec<Plan> {
     let plan = |key: &KanidmKey| {
         let before = old_kanidms.get(key).copied();
         let after = new_kanidms.get(key).copied();
-        // Entries are not deleted along with their Kanidm.
-        let plan = if before.is_some() && after.is_none() {
+        // Entries are not deleted along with their Kanidm. If some resources stay, its manifest may only have moved.
+        let has_resources = new.resources.iter().any(|resource| resource.target.kanidm == *key);
+        let plan = if before.is_some() && after.is_none() && !has_resources {
             Plan { kanidm: key.to_string(), ..Plan::default() }
         } else {
             plan::offline(key.clone(), old.manifests(key, &old_tenants), new.manifests(key, &new_tenants), now)
@@ -173,11 +194,16 @@ async fn against_cluster(client: &Client, new: &State) -> anyhow::Result<Vec<Pla
     let tenants = Tenants::of(stored.others.iter().chain(&new.others));
     let stored_kanidms = stored.kanidms();
     let new_kanidms = new.kanidms();
-    let of_kanidms = new_kanidms.keys().map(|key| key.namespace.as_str());
-    let namespaces: HashSet<_> = new.resources.iter().map(Resource::namespace).chain(of_kanidms).collect();
+    let of_others = new.others.iter().filter_map(|object| {
+        object["metadata"][if object["kind"] == "Namespace" { "name" } else { "namespace" }].as_str()
+    });
+    let namespaces: HashSet<_> = new.resources.iter().map(Resource::namespace).chain(of_others).collect();
+    let covered = stored.resources.iter().filter(|resource| namespaces.contains(resource.namespace()));
+    let mut keys = new.keys();
+    keys.extend(covered.map(|resource| resource.target.kanidm.clone()).filter(|key| stored_kanidms.contains_key(key)));
 
     let mut plans = vec![];
-    for key in new.keys() {
+    for key in keys {
         let mut manifests = new.manifests(&key, &tenants);
         let mut elsewhere = stored.manifests(&key, &tenants);
         let before = stored_kanidms.get(&key).copied();

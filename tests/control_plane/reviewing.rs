@@ -39,6 +39,7 @@ fn the_exit_code_says_what_a_plan_has_however_its_files_were_saved() {
     for (name, content) in [("old", old.as_bytes()), ("new", new.as_bytes()), ("saved", &utf16)] {
         fs::write(scratch.join(format!("{name}.yaml")), content).unwrap();
     }
+    fs::write(scratch.join("renamed.yaml"), old.replace("Åsa", "Ada")).unwrap();
     fs::write(scratch.join("typo.yaml"), new.replace("members", "member")).unwrap();
 
     let change = "--base old.yaml new.yaml --var WHO=ada";
@@ -50,6 +51,9 @@ fn the_exit_code_says_what_a_plan_has_however_its_files_were_saved() {
         (&format!("{change} -o markdown"), 0, "```diff\nKanidm default/idm"),
         ("--base old.yaml old.yaml --detailed-exitcode", 0, "No changes."),
         ("--base empty old.yaml", 0, "+ person ada"),
+        ("--base old.yaml empty --fail-on deletion", 3, "- ada is deleted"),
+        ("--base new.yaml old.yaml", 1, "in the base has a variable without a value"),
+        ("--base old.yaml old.yaml renamed.yaml", 1, "default/ada is defined twice"),
         ("--base old.yaml new.yaml", 1, "the variable WHO has no value"),
         ("--base old.yaml typo.yaml --var WHO=ada", 1, "spec.member: there is no such field"),
         ("--base missing.yaml old.yaml", 1, "cannot read missing.yaml"),

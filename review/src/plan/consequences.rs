@@ -198,6 +198,7 @@ fn parts(grant: Grant<'_>) -> (&'static str, &str, Option<&str>) {
     match grant {
         Grant::Admin(group) => ("admin", group, None),
         Grant::Manager(entry) => ("manager", entry, None),
+        Grant::BuiltIn(group) => ("built-in", group, None),
         Grant::Client(client) => ("client", client, None),
         Grant::SupplementaryScopes(client) => ("supplementary-scopes", client, None),
         Grant::Claim(client, claim) => ("claim", client, Some(claim)),
@@ -212,6 +213,7 @@ pub fn describe(grant: Grant<'_>, values: &[String]) -> String {
     match grant {
         Grant::Admin(group) => format!("admin rights ({group})"),
         Grant::Manager(entry) => format!("management of {entry}"),
+        Grant::BuiltIn(group) => format!("the right of {group}"),
         Grant::Client(client) => format!("{client} ({values})"),
         Grant::SupplementaryScopes(client) => format!("{client} (supplementary: {values})"),
         Grant::Claim(client, claim) => format!("{client} (claim {claim}: {values})"),

@@ -8,7 +8,7 @@ pub(crate) mod simulate;
 mod tests;
 
 use jiff::Timestamp;
-use kaniward_api::identity::KanidmKey;
+use kaniward_api::{annotations::PAUSED, identity::KanidmKey};
 
 pub(crate) use consequences::describe;
 pub use model::{AccessChange, Account, Action, Category, EntryChange, Plan, ServerChange, Verb};
@@ -28,10 +28,21 @@ pub struct Manifests<'a> {
 }
 
 /// The plan for going from `old` to `new`, on a Kanidm that has nothing but what `old` asks for.
-pub fn offline(kanidm: KanidmKey, old: Manifests<'_>, new: Manifests<'_>, now: Timestamp) -> Plan {
+pub fn offline(kanidm: KanidmKey, mut old: Manifests<'_>, new: Manifests<'_>, now: Timestamp) -> Plan {
+    let mut doubts = vec![];
+    for resource in &mut old.resources {
+        if let Err(fault) = &resource.spec {
+            doubts.push(format!("{resource} is invalid in the base, and is taken never to have been applied: {fault}"));
+        } else if resource.is_paused() {
+            doubts.push(format!("{resource} is paused in the base, and its entry is taken to match it all the same"));
+            resource.metadata.annotations.get_or_insert_default().remove(PAUSED);
+        }
+    }
     let empty = simulate::empty(kanidm, &old.resources, &new.resources);
     let before = simulate::apply(&empty, old).directory;
-    against(&before, new, now)
+    let mut plan = against(&before, new, now);
+    plan.notes.extend(doubts);
+    plan
 }
 
 /// The plan for making `new` the resources of a directory. Any that it has and `new` lacks is deleted.

@@ -5,6 +5,10 @@ use std::collections::BTreeSet;
 use kaniward_directory::Difference;
 use serde::Serialize;
 
+/// The fields of a spec that give an account a credential.
+pub const CREDENTIAL_FIELDS: [&str; 4] =
+    ["passwordSecretRef", "posixPasswordSecretRef", "apiTokens", "generateCredentials"];
+
 /// What a change does to one Kanidm.
 #[derive(Debug, Default, Serialize)]
 pub struct Plan {
@@ -34,6 +38,8 @@ pub enum Category {
     Gain,
     /// Someone loses anything.
     Loss,
+    /// An account that exists gets a password or an API token from its resource.
+    Credential,
     /// Someone's account policy becomes weaker.
     WeakerPolicy,
     /// An account is locked out, now or at a set time.
@@ -50,10 +56,11 @@ pub enum Category {
 
 impl Category {
     /// Each, with its name in JSON and on the command line.
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 10] = [
         (Self::Admin, "admin"),
         (Self::Gain, "gain"),
         (Self::Loss, "loss"),
+        (Self::Credential, "credential"),
         (Self::WeakerPolicy, "weaker-policy"),
         (Self::Lockout, "lockout"),
         (Self::Deletion, "deletion"),
@@ -68,8 +75,8 @@ impl Category {
 pub struct AccessChange {
     /// What kind of thing.
     pub change: Verb,
-    /// What it is about: `admin`, `manager`, `client`, `supplementary-scopes`, `claim`, `posix-login`, `posix-group`,
-    /// `policy` or `account`.
+    /// What it is about: `admin`, `manager`, `built-in`, `client`, `supplementary-scopes`, `claim`, `posix-login`,
+    /// `posix-group`, `policy` or `account`.
     #[serde(rename = "type")]
     pub type_: &'static str,
     /// The client, group or setting.
@@ -161,7 +168,17 @@ impl Plan {
             Verb::Deleted | Verb::StrongerPolicy => &[],
         });
         let deletion = self.entries.iter().any(|entry| entry.action == Action::Delete).then_some(Category::Deletion);
-        of_access.copied().chain(deletion).chain(self.servers.iter().filter_map(|change| change.category)).collect()
+        let mut updates =
+            self.entries.iter().filter(|entry| entry.action == Action::Update).flat_map(|entry| &entry.fields);
+        let is_credential =
+            |each: &Difference| CREDENTIAL_FIELDS.contains(&each.field.as_str()) && !each.added.is_empty();
+        let credential = updates.any(is_credential).then_some(Category::Credential);
+        of_access
+            .copied()
+            .chain(deletion)
+            .chain(credential)
+            .chain(self.servers.iter().filter_map(|change| change.category))
+            .collect()
     }
 }
 

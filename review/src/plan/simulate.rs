@@ -8,14 +8,15 @@ use kaniward_api::{
     tenancy::Access,
 };
 use kaniward_directory::{
-    Attribute, Class, Context, Desired, Entries, Entry, Graph, NewEntry, Requirement,
+    Attribute, Class, Context, Desired, Difference, Entries, Entry, Graph, NewEntry, Requirement,
     built_in::{self, HIGH_PRIVILEGE},
-    desired, differences, plan, some_of,
+    cyclic_groups, desired, differences, keep_groups_of_cycles, plan, some_of,
 };
+use serde_json::Value;
 
 use super::{
     Manifests,
-    model::{Action, EntryChange},
+    model::{Action, CREDENTIAL_FIELDS, EntryChange},
 };
 use crate::{
     directory::{Directory, noun},
@@ -24,6 +25,17 @@ use crate::{
 
 /// How many names a note lists.
 const MAX_NAMES: usize = 10;
+/// The fields that set neither an attribute nor a credential.
+const OTHER_FIELDS: [&str; 8] = [
+    "deletionPolicy",
+    "credentialsTokenTtl",
+    "credentialsRotation",
+    "apiTokenRotation",
+    "secretRotation",
+    "secretTemplate",
+    "secretKeyAliases",
+    "image",
+];
 
 pub struct Outcome {
     pub directory: Directory,
@@ -68,6 +80,8 @@ pub fn apply(before: &Directory, new: Manifests<'_>) -> Outcome {
     let mut taken = HashSet::new();
     let claimed: Vec<_> = new.resources.iter().filter_map(|each| simulation.claim(each, &mut taken)).collect();
     simulation.reconcile(&claimed);
+    simulation.entries = keep_groups_of_cycles(simulation.entries);
+    simulation.note_cycles();
     simulation.note_protected();
     let Simulation { entries, incomplete, changes, found, notes, .. } = simulation;
     drop(claimed);
@@ -215,15 +229,18 @@ impl Simulation<'_> {
             let planned = plan(&requirements, entry, &context);
             missing.extend(planned.missing);
             hidden.extend(entry.is_mostly_hidden().then_some(name));
-            if planned.changes.is_empty() && !is_created {
+            let earlier = self.earlier.get(&resource.key()).copied();
+            let beside = changes_beside_attributes(earlier.filter(|_| !is_created), resource);
+            if planned.changes.is_empty() && beside.is_empty() && !is_created {
                 continue;
             }
             let after = entry.clone().changed(&planned.changes);
-            let (action, fields) = if *is_created {
+            let (action, mut fields) = if *is_created {
                 (Action::Create, differences(&Entry::default().with(Attribute::Name, &[name]), &after))
             } else {
                 (Action::Update, differences(entry, &after))
             };
+            fields.extend(beside);
             self.changes.push(EntryChange { action, kind: noun(resource.kind), name: name.clone(), fields });
             self.entries.insert(name.clone(), after);
         }
@@ -232,6 +249,14 @@ impl Simulation<'_> {
             "These are referred to and do not exist, so resources will wait for them",
         );
         self.note_for(&hidden, "Kanidm shows these only to their manager, so they may have these values already");
+    }
+
+    /// Which groups Kanidm holds on to depends on the order of the changes, which no plan can know.
+    fn note_cycles(&mut self) {
+        if self.changes.iter().any(|change| change.kind == noun(Kind::Group) && change.action != Action::Create) {
+            let text = "Kanidm never takes a group in a cycle out of another, so the members of these may keep what they lose here";
+            self.note_for(&Vec::from_iter(cyclic_groups(&self.entries)), text);
+        }
     }
 
     /// Kanidm keeps the members of admin groups from lesser admins, and Kaniward is one.
@@ -246,6 +271,29 @@ impl Simulation<'_> {
         let protected: Vec<_> = touched.map(|change| change.name.clone()).filter(|name| is_protected(name)).collect();
         self.note_for(&protected, "These are in an admin group, so Kanidm may refuse the change");
     }
+}
+
+/// The changes to fields whose effect no entry shows, such as where a password comes from.
+fn changes_beside_attributes(earlier: Option<&Resource>, resource: &Resource) -> Vec<Difference> {
+    if earlier.is_some_and(|earlier| earlier.spec == resource.spec) {
+        return vec![];
+    }
+    let old = earlier.map(Resource::written_spec).unwrap_or_default();
+    let new = resource.written_spec();
+    let texts = |value: &Value| -> BTreeSet<_> {
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        items.iter().filter(|item| !item.is_null()).map(|item| item.to_string().replace('"', "")).collect()
+    };
+    let compare = |field: &str| {
+        let old = texts(&old[field]);
+        let new = texts(&new[field]);
+        (old != new).then(|| Difference {
+            field: field.to_owned(),
+            removed: old.difference(&new).cloned().collect(),
+            added: new.difference(&old).cloned().collect(),
+        })
+    };
+    CREDENTIAL_FIELDS.into_iter().chain(OTHER_FIELDS).filter_map(compare).collect()
 }
 
 /// Kanidm removes every reference to an entry with it.

@@ -173,6 +173,23 @@ fn live_it_sees_members_added_by_hand_and_prunes_only_what_the_controller_would_
 }
 
 #[test]
+fn no_grant_hides_behind_a_pause_a_built_in_group_or_a_credential() {
+    let mut paused = company();
+    paused[4]["metadata"]["annotations"] = json!({"kaniop.rs/paused": "true"});
+    let mut joined = paused.clone();
+    joined[3] = group("admins", &["ada", "bob"], &json!({}));
+    assert_eq!(section(between(&paused, &joined), "Access"), ["+ bob gains grafana (openid) through admins"]);
+    for (change, category) in [
+        (group("admins", &["ada"], &json!({"entryManagedBy": "idm_people_self_name_write"})), Category::Admin),
+        (group("idm_account_mail_read", &["bob"], &json!({})), Category::Gain),
+        (person("ada", &json!({"passwordSecretRef": {"name": "mine"}})), Category::Credential),
+    ] {
+        let plan = between(&company(), &with(&[change]));
+        assert!(plan.has_changes() && plan.categories().contains(&category), "{plan:#?}");
+    }
+}
+
+#[test]
 fn a_tenant_that_may_not_take_an_entry_changes_nothing() {
     let kanidm = json!({"kind": "Kanidm", "metadata": {"name": "idm", "namespace": "home"}, "spec": {"groupNamespaceSelector": {}}});
     let tenants = Tenants::of(&[kanidm, json!({"kind": "Namespace", "metadata": {"name": "tenant"}})]);

@@ -231,7 +231,7 @@ fn an_external_server_is_managed_once_its_token_has_every_right() {
         json!({"apiVersion": "kaniop.rs/v1beta1", "kind": "Kanidm", "metadata": {"name": "idm"}, "spec": spec});
     put_token(token(false));
     site.kubectl.send("apply", &manifest).unwrap();
-    assert!(site.await_condition("Ready", "Unreachable").contains("certificate"));
+    until("the handshake", || Ok(site.await_condition("Ready", "Unreachable").contains("certificate"))).unwrap();
     site.change(&json!({"external": {"caSecretRef": {"name": "token"}}}));
     assert!(site.await_condition("Ready", "DomainMismatch").contains("idm.example.com"));
     site.delete();

@@ -16,13 +16,17 @@ use crate::{
     identities::{credentials::PASSWORD, open_site, target},
 };
 
-crate::tests![a_plan_says_what_kanidm_then_reports_and_puts_in_tokens];
+crate::tests![
+    a_plan_says_what_kanidm_then_reports_and_puts_in_tokens,
+    access_that_a_cycle_holds_on_to_is_warned_of_and_audited
+];
 
 const ROUNDS: u64 = 8;
 /// These two can log in, and are never deleted or locked.
 const PEOPLE: [&str; 2] = ["p0", "p1"];
 /// Kanidm keeps Kaniward from changing the members of admin groups, so these never change themselves.
 const ADMINS: [&str; 2] = ["boss0", "boss1"];
+const RING: [&str; 2] = ["ring0", "ring1"];
 const CLIENTS: [&str; 2] = ["app0", "app1"];
 const BACK: &str = "https://app.example.com/back";
 
@@ -37,7 +41,7 @@ fn some<T>(rng: &mut Rng, one_in: u8, all: impl IntoIterator<Item = T>) -> Vec<T
     all.into_iter().filter(|_| rng.u8(..one_in) == 0).collect()
 }
 
-/// Each round has other groups, cycles among them, and persons whose names no later round uses once they have gone.
+/// Each round has some other groups and persons, whose names no later round uses once they have gone.
 fn directory(site: &Site, round: u64) -> Vec<Value> {
     let rng = &mut Rng::with_seed(round);
     let passing = |letter: char, count: u64| (round..round + count).map(move |number| format!("{letter}x{number}"));
@@ -54,8 +58,13 @@ fn directory(site: &Site, round: u64) -> Vec<Value> {
         }
         objects.push(site.person(name, &spec));
     }
-    for name in &groups {
-        let members = [some(rng, 4, &persons), some(rng, 5, &groups)].concat();
+    // The cycle is at the top, since Kanidm would not take it out of another group.
+    for (name, next) in RING.into_iter().zip(RING.into_iter().rev()) {
+        let members = some(rng, 6, persons.iter().chain(&groups).map(String::as_str));
+        objects.push(site.group(name, &json!({"members": ([members, vec![next]].concat())})));
+    }
+    for (index, name) in groups.iter().enumerate() {
+        let members = [some(rng, 4, &persons), some(rng, 3, &groups[..index])].concat();
         // A list that is omitted stays as it was, apart from those who are deleted.
         let spec = json!({"members": (rng.u8(..5) > 0).then_some(members), "posixAttributes": (rng.u8(..6) == 0).then(|| json!({}))});
         objects.push(site.group(name, &spec));
@@ -64,7 +73,7 @@ fn directory(site: &Site, round: u64) -> Vec<Value> {
     objects.push(site.group("desk", &json!({"kanidmName": "idm_service_desk", "members": some(rng, 2, ADMINS)})));
     for name in CLIENTS {
         let mut map = |key: &str, values: [&str; 3]| -> Vec<_> {
-            let chosen = some(rng, 3, groups.iter().map(String::as_str).chain(["idm_all_persons"]));
+            let chosen = some(rng, 3, groups.iter().map(String::as_str).chain(RING).chain(["idm_all_persons"]));
             chosen.into_iter().map(|group| json!({"group": group, key: [values[0], values[rng.usize(1..3)]]})).collect()
         };
         let spec = json!({
@@ -233,4 +242,31 @@ fn a_plan_says_what_kanidm_then_reports_and_puts_in_tokens() {
     }
     println!("{changes} changes of access and {logins} tokens were as planned");
     assert!(changes > 100 && logins > 4);
+}
+
+fn access_that_a_cycle_holds_on_to_is_warned_of_and_audited() {
+    let site = open_site("cycle");
+    let manifests = |admins: &[&str], ring: &[&str]| {
+        list(&[
+            site.person("ada", &json!({})),
+            site.group("team", &json!({"members": ["ada", "ring"]})),
+            site.group("ring", &json!({"members": ring})),
+            site.group("admins", &json!({"members": admins})),
+            site.oauth2("git", &json!({"scopeMap": [{"group": "admins", "scopes": ["openid"]}]})),
+        ])
+    };
+    let plan_and_apply = |manifests: Value| {
+        let plan = site.kaniward("plan --live -", &manifests.to_string());
+        site.kubectl.send("apply", &manifests).unwrap();
+        site.await_identities();
+        plan
+    };
+    plan_and_apply(manifests(&["team"], &["team"]));
+    assert!(plan_and_apply(manifests(&[], &["team"])).contains("may keep what they lose here: ring, team"));
+    assert_eq!(reported(&site), [fact("ada", "client", "git", "", "openid")].into(), "Kanidm has been corrected");
+    assert!(site.kaniward("audit idm client git -o csv", "").contains("ada,active,git (openid),team → admins"));
+    assert!(site.kaniward("audit idm unmanaged -o csv", "").contains("membership held by a cycle,team,admins"));
+
+    assert!(plan_and_apply(manifests(&[], &[])).contains("- ada loses git (openid)"));
+    assert_eq!(reported(&site), BTreeSet::new());
 }
