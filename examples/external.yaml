@@ -5,6 +5,9 @@ metadata:
   name: legacy
 spec:
   domain: idm.example.com
+  identityPolicy:
+    omittedFields: Withdraw
+    deletionBrake: {count: 10}
   external:
     url: https://idm.example.com
     tokenSecretRef:

@@ -5,6 +5,11 @@ metadata:
   name: idm
 spec:
   domain: idm.example.com
+  identityPolicy:
+    # A line that leaves an identity's manifest leaves its entry too.
+    omittedFields: Withdraw
+    # Past ten deletions in an hour, entries stay until someone confirms.
+    deletionBrake: {count: 10}
   replicaGroups:
     - name: main
       replicas: 1

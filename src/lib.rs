@@ -88,6 +88,7 @@ async fn execute(Cli { command, cluster, .. }: Cli) -> anyhow::Result<ExitCode> 
         Command::Status(options) => status::run(&cluster, &options).await,
         Command::Password(options) => credentials::password(&cluster, &options).await,
         Command::ResetLink(options) => credentials::reset_link(&cluster, &options).await,
+        Command::Unlock(options) => credentials::unlock(&cluster, &options).await,
         Command::Backup(options) => backup::run(&cluster, options).await,
         Command::Backups(options) => backups::run(&cluster, &options).await,
         Command::Restore(options) => restore::run(&cluster, &options).await,

@@ -19,6 +19,7 @@ tests:
       - {series: 'kaniop_watch_errors_total{kind="Pod"}', values: 1x20 5x39}
       - {series: 'kaniop_directory_synced{namespace="n",kanidm="idm"}', values: 1x20 0x5 1x33}
       - {series: 'kaniop_reverted_grants_total{namespace="n",kanidm="idm"}', values: 3x60}
+      - {series: 'kaniop_deletions_held{namespace="n",kanidm="idm"}', values: 0x20 1 0x38}
       - {series: 'kaniop_kanidm_backup_outcomes_total{result="failure"}', values: 0x60}
       - {series: 'kaniop_kanidm_backup_outcomes_total{result="success"}', values: 0+1x60}
     promql_expr_test:
@@ -41,6 +42,7 @@ tests:
       - {series: 'kaniop_watch_errors_total{kind="Pod"}', values: 0+2x60}
       - {series: 'kaniop_directory_synced{namespace="n",kanidm="idm"}', values: 0x60}
       - {series: 'kaniop_reverted_grants_total{namespace="n",kanidm="idm"}', values: 0x10 1x49}
+      - {series: 'kaniop_deletions_held{namespace="n",kanidm="idm"}', values: 1x60}
       - {series: 'kaniop_tls_certificate_wrong_host{namespace="n",kanidm="idm",host="other"}', values: 1x60}
       - {series: 'kaniop_kanidm_backup_outcomes_total{result="failure"}', values: 0x10 1x49}
     promql_expr_test:
@@ -54,6 +56,7 @@ tests:
           - {labels: '{alertname="KanidmCertificateWrongHost"}', value: 1}
           - {labels: '{alertname="KanidmDirectoryNotSynced"}', value: 1}
           - {labels: '{alertname="KanidmGrantReverted"}', value: 1}
+          - {labels: '{alertname="KanidmDeletionsHeld"}', value: 1}
           - {labels: '{alertname="KanidmDown"}', value: 1}
           - {labels: '{alertname="KanidmNotReady"}', value: 1}
           - {labels: '{alertname="KanidmReplicaLagging"}', value: 1}

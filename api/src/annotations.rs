@@ -29,6 +29,12 @@ pub const ADOPT: &str = "kaniop.rs/adopt";
 pub const FORCE_ROTATION: &str = "kaniop.rs/force-secret-rotation";
 /// Any value on a person: put a credential reset link into a Secret. It is then removed.
 pub const RESET_LINK: &str = "kaniop.rs/reset-link";
+/// A number, on a person: mail the invitation again if it is higher than it last was.
+pub const RESEND_REVISION: &str = "kaniop.rs/credential-bootstrap-resend-revision";
+/// Any value on a person: release the lock that failed logins have put on the account. It is then removed.
+pub const UNLOCK: &str = "kaniop.rs/unlock";
+/// The code in the condition `DeletionsAllowed`, on a Kanidm: delete the entries that its brake holds.
+pub const CONFIRM_DELETIONS: &str = "kaniop.rs/confirm-deletions";
 /// `"true"` on any of our kinds: observe, change nothing.
 pub const PAUSED: &str = "kaniop.rs/paused";
 

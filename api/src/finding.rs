@@ -57,6 +57,7 @@ rules! {
     EntryBuiltIn = "entry-built-in",
     EntryChanged = "entry-changed",
     EntryKept = "entry-kept",
+    FieldLeft = "field-left",
     NamespaceNotSelected = "namespace-not-selected",
     KanidmMissing = "kanidm-missing",
     ClientTypeConflict = "client-type-conflict",

@@ -1,4 +1,4 @@
-//! Turning another directory's LDIF into manifests that pass admission.
+//! Turning another directory's LDIF, or a table of persons, into manifests that pass admission.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -10,14 +10,17 @@ use kaniward_api::{
 };
 use serde_json::{Value, json};
 
-use crate::ldif::{self, Record, SyntaxError};
+use crate::{
+    ldif::{self, Record, SyntaxError},
+    table::{self, Columns, TableError},
+};
 
-const PERSON_CLASSES: [&str; 5] = ["inetorgperson", "organizationalperson", "person", "user", "posixaccount"];
+const ACCOUNT_CLASSES: [&str; 2] = ["user", "posixaccount"];
 const GROUP_CLASSES: [&str; 5] = ["groupofnames", "groupofuniquenames", "groupofmembers", "posixgroup", "group"];
 /// The attributes that end up in a manifest, or only decide what does.
 const USED_ATTRIBUTES: &str = "objectclass uid samaccountname cn displayname legalname mail uidnumber gidnumber \
     loginshell accountvalidfrom accountexpire accountexpires shadowexpire member uniquemember memberuid \
-    useraccountcontrol nsaccountlock pwdaccountlockedtime";
+    useraccountcontrol nsaccountlock pwdaccountlockedtime disabled";
 const DISABLED: &str = "1970-01-01T00:00:00Z";
 
 /// The result of an import.
@@ -44,14 +47,17 @@ impl Record {
     }
 
     fn kind(&self) -> Result<Kind, &'static str> {
+        let is_person = |class: &str| class.to_ascii_lowercase().ends_with("person");
         match () {
             () if self.is_any(&["computer"])
                 || self.dn.to_lowercase().contains(",ou=services,") && self.is_any(&["account"]) =>
             {
                 Err("it is a machine's account")
             }
-            () if self.is_any(&PERSON_CLASSES) => Ok(Kind::Person),
+            () if self.is_any(&ACCOUNT_CLASSES) || self.all("objectclass").any(is_person) => Ok(Kind::Person),
             () if self.is_any(&GROUP_CLASSES) => Ok(Kind::Group),
+            // A file has no schema, but any class that derives from `person` must have a surname.
+            () if self.first(&["sn"]).is_some() => Ok(Kind::Person),
             () => Err("it is neither a person nor a group"),
         }
     }
@@ -97,8 +103,21 @@ impl Record {
         });
         // Kanidm uses an account's gidnumber as its uid too. The uid is the one to keep, since it owns the files.
         let posix = number("uidnumber").map(|uid| json!({"gidnumber": uid, "loginshell": self.first(&["loginshell"])}));
-        json!({"personAttributes": attributes, "posixAttributes": posix})
+        let disabled = self.first(&["disabled"]).filter(|value| value.eq_ignore_ascii_case("true")).map(|_| true);
+        json!({"personAttributes": attributes, "posixAttributes": posix, "disabled": disabled})
     }
+}
+
+/// A name in ASCII, which is all that Kanidm takes.
+///
+/// A group also loses its punctuation. A person's name is what they log in with, so that is not guessed at.
+fn entry_name(kind: Kind, given: &str) -> String {
+    let ascii = deunicode::deunicode(given).to_lowercase();
+    let is_kept = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if kind == Kind::Person || ascii.chars().all(|c| is_kept(c) || c == ' ') {
+        return ascii.replace(' ', "-");
+    }
+    ascii.split(|c| !is_kept(c)).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-")
 }
 
 /// A DN as directories compare them.
@@ -154,7 +173,7 @@ impl Importer<'_> {
         let kind = record.kind()?;
         let keys: &[_] = if kind == Kind::Person { &["uid", "samaccountname"] } else { &["cn", "samaccountname"] };
         let given = record.first(keys).ok_or_else(|| format!("it has no {}", keys[0]))?;
-        let name = given.to_lowercase().replace(' ', "-");
+        let name = entry_name(kind, given);
         if reserved::is_built_in(&name) {
             return Err("Kanidm has a built-in entry of that name, and joining it can make an administrator".to_owned());
         }
@@ -209,9 +228,20 @@ impl Importer<'_> {
     }
 }
 
-/// Makes a manifest of each person and group, for the Kanidm with this name.
+/// Makes a manifest of each person and group in an LDIF file, for the Kanidm with this name.
 pub fn import(file: &[u8], kanidm: &str) -> Result<Import, SyntaxError> {
-    let records = ldif::parse(file)?;
+    Ok(convert_all(&ldif::parse(file)?, kanidm))
+}
+
+/// The same for a CSV file with a row for each person.
+pub fn import_csv(file: &[u8], columns: &Columns, kanidm: &str) -> Result<Import, TableError> {
+    let (records, notes) = table::parse(file, columns)?;
+    let mut import = convert_all(&records, kanidm);
+    import.notes.extend(notes);
+    Ok(import)
+}
+
+fn convert_all(records: &[Record], kanidm: &str) -> Import {
     let mut importer = Importer { kanidm, notes: vec![], taken: HashMap::new() };
     // Persons go first, so that one keeps its name and number even if its private group comes earlier in the file.
     let (persons, others): (Vec<_>, Vec<_>) = records.iter().partition(|record| record.kind() == Ok(Kind::Person));
@@ -221,7 +251,8 @@ pub fn import(file: &[u8], kanidm: &str) -> Result<Import, SyntaxError> {
     for record in persons.into_iter().chain(others) {
         match importer.convert(record) {
             Ok(each) => {
-                names.extend((each.kind == Kind::Person).then(|| (each.name.clone(), each.name.clone())));
+                let uid = record.first(&["uid", "samaccountname"]).filter(|_| each.kind == Kind::Person);
+                names.extend(uid.map(|uid| (uid.to_lowercase(), each.name.clone())));
                 names.insert(normalize_dn(&record.dn), each.name.clone());
                 converted.push(each);
             }
@@ -253,12 +284,28 @@ pub fn import(file: &[u8], kanidm: &str) -> Result<Import, SyntaxError> {
     importer.notes.extend(
         unused.into_iter().map(|(name, count)| format!("attribute {name} left out, in {count} of the entries")),
     );
-    Ok(Import { manifests: converted.into_iter().map(|each| each.manifest).collect(), notes: importer.notes })
+    Import { manifests: converted.into_iter().map(|each| each.manifest).collect(), notes: importer.notes }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_class_of_person_and_any_name_of_a_group_comes_in() {
+        let file = "dn: uid=a\nobjectClass: OpenLDAPperson\nuid: a\n\n\
+                    dn: uid=zoë\nobjectClass: acmeEmployee\nuid: Zoë\nsn: Z\n\n\
+                    dn: cn=1\nobjectClass: posixGroup\ncn: Geschäftsführung\nmemberUid: zoë\n\n\
+                    dn: cn=2\nobjectClass: groupOfNames\ncn: Отдел продаж\nmember: uid=a\n\n\
+                    dn: cn=3\nobjectClass: groupOfNames\ncn: R&D (北京)\nmember: cn=1\n";
+        let Import { manifests, notes } = import(file.as_bytes(), "idm").unwrap();
+        let show = |each: &Value| format!("{} {}", each["metadata"]["name"], each["spec"]["members"]).replace('"', "");
+        assert_eq!(
+            manifests.iter().map(show).collect::<Vec<_>>(),
+            ["a null", "zoe null", "geschaftsfuhrung [zoe]", "otdel-prodazh [a]", "r-d-bei-jing [geschaftsfuhrung]"]
+        );
+        assert!(notes.contains(&"line 10, cn=1: renamed to geschaftsfuhrung".to_owned()), "{notes:#?}");
+    }
 
     #[test]
     fn an_ordinary_directory_gives_what_admission_takes_and_a_list_of_the_rest() {

@@ -1,6 +1,9 @@
 //! The LDIF syntax of RFC 2849, for content records.
 
+use std::borrow::Cow;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
+use encoding_rs::{Encoding, UTF_8};
 
 const WIDTH: usize = 76;
 
@@ -22,6 +25,12 @@ pub struct Record {
     pub attributes: Vec<(String, Option<String>)>,
 }
 
+/// Whether a file has the line with which an LDIF record starts.
+pub fn is_ldif(file: &[u8]) -> bool {
+    let starts_record = |line: &[u8]| line.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"dn:"));
+    to_utf8(file).split(|byte| b"\r\n".contains(byte)).any(starts_record)
+}
+
 /// Appends one line, encoded and folded as it needs to be.
 pub fn write_line(out: &mut String, name: &str, value: &str) {
     let is_safe = value.bytes().all(|byte| (b' '..=b'~').contains(&byte))
@@ -38,14 +47,11 @@ pub fn write_line(out: &mut String, name: &str, value: &str) {
 }
 
 /// Converts UTF-16 with a byte-order mark to UTF-8, and strips the mark from UTF-8.
-fn to_utf8(file: &[u8]) -> Vec<u8> {
-    let wide = |units: &[u8], read: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(read).collect::<Vec<_>>()).into_bytes()
-    };
-    match file {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest.to_vec(),
+pub fn to_utf8(file: &[u8]) -> Cow<'_, [u8]> {
+    match Encoding::for_bom(file) {
+        Some((encoding, mark)) if encoding == UTF_8 => file[mark..].into(),
+        Some((encoding, _)) => encoding.decode_with_bom_removal(file).0.into_owned().into_bytes().into(),
+        None => file.into(),
     }
 }
 

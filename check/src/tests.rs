@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const KANIDM: &str = include_str!("../../examples/kanidm.yaml");
+const KANIDM: &str = include_str!("../../tests/samples/kanidm.yaml");
 const GROUP: &str =
     "apiVersion: kaniop.rs/v1beta1\nkind: KanidmGroup\nmetadata: {name: team}\nspec:\n  kanidmRef: {name: idm}\n";
 const PEER: &str = "  externalReplicationNodes:\n    - {name: a, hostname: a.example.com, port: 8444, certificate: {name: peer, key: cert}}\n";

@@ -6,7 +6,7 @@ use kaniward_api::identity::{JoinStrategy, record::Record};
 
 use crate::{
     desired::{Desired, Requirement},
-    entry::{Entry, Map, Mapping},
+    entry::{CREATION_MARK, Entry, Map, Mapping, split_ssh_key},
     plan::device_names,
     schema::{Attribute, Class},
 };
@@ -28,6 +28,10 @@ pub enum Change {
     RemoveMapping(Map, String),
     /// Sets how the values of the claim with this name are written.
     SetJoinStrategy(String, JoinStrategy),
+    /// Adds an SSH key under a tag that is free.
+    AddSshKey(String, String),
+    /// Removes the SSH key with this tag.
+    RemoveSshKey(String),
 }
 
 /// An entry to create.
@@ -41,7 +45,7 @@ pub struct NewEntry {
 
 /// The description of a new entry whose UUID we cannot choose. After a crash, it shows which resource that was for.
 pub fn creation_mark(uid: &str) -> String {
-    format!("Created by Kaniward for resource {uid}")
+    format!("{CREATION_MARK}{uid}")
 }
 
 impl NewEntry {
@@ -56,6 +60,8 @@ impl NewEntry {
             (Attribute::StrictRedirectUrl, vec![true.to_string()]),
         ]);
         attributes.extend(desired.requirements().filter_map(|requirement| match requirement {
+            // The mark must stay until the record names the entry.
+            Requirement::Values(Attribute::Description, _) => None,
             Requirement::Values(attribute, values) => Some((*attribute, values.clone())),
             Requirement::Mail(addresses) => Some((Attribute::Mail, addresses.clone())),
             Requirement::Time(attribute, time) => Some((*attribute, vec![time.to_string()])),
@@ -100,6 +106,15 @@ impl Entry {
                         names.remove(name)
                     };
                 }
+                Change::AddSshKey(tag, key) => {
+                    let keys = [self.all(Attribute::SshKeys), &[format!("{tag}: {key}")]].concat();
+                    self = self.with(Attribute::SshKeys, &keys);
+                }
+                Change::RemoveSshKey(tag) => {
+                    let mut keys = self.all(Attribute::SshKeys).to_vec();
+                    keys.retain(|text| split_ssh_key(text).is_none_or(|(own, _)| own != tag));
+                    self = self.with(Attribute::SshKeys, &keys);
+                }
                 Change::SetMapping(map, group, values) => {
                     let sibling = mappings.iter().find(|old| old.map == *map).map(|old| old.join);
                     let join = sibling.unwrap_or(matches!(map, Map::Claim(_)).then(JoinStrategy::default));
@@ -120,5 +135,21 @@ impl Entry {
             self = self.with(attribute, &Vec::from_iter(names));
         }
         self.with_mappings(mappings)
+    }
+}
+
+impl Entry {
+    /// The entry as Kanidm shows it once other entries, or this one, have new names.
+    #[must_use]
+    pub fn with_new_names(mut self, new_names: &BTreeMap<String, String>) -> Self {
+        let renamed = |name: &str| new_names.get(name).map_or(name, String::as_str).to_owned();
+        for attribute in [Attribute::Name, Attribute::Member, Attribute::MemberOf, Attribute::ManagedBy] {
+            if self.names(attribute).any(|name| new_names.contains_key(name)) {
+                let names: Vec<_> = self.names(attribute).map(renamed).collect();
+                self = self.with(attribute, &names);
+            }
+        }
+        let mappings = self.mappings().to_vec();
+        self.with_mappings(mappings.into_iter().map(|mapping| Mapping { group: renamed(&mapping.group), ..mapping }))
     }
 }

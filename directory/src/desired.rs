@@ -1,6 +1,9 @@
 //! What a spec asks of its entry, in a form that is the same for every kind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+};
 
 use jiff::Timestamp;
 use kaniward_api::identity::{JoinStrategy, bare_name};
@@ -60,6 +63,20 @@ pub enum Requirement {
     },
     /// Exactly the entries with these names or UUIDs.
     References(Attribute, Vec<String>),
+    /// Some members, whoever else is one.
+    Members {
+        /// The names or UUIDs of those that it has.
+        present: Vec<String>,
+        /// The names of those that it does not have, unless they are among the first.
+        absent: Vec<String>,
+    },
+    /// Some SSH keys, whichever others it has.
+    SshKeys {
+        /// Those that it has, by tag.
+        present: BTreeMap<String, String>,
+        /// The tags that it does not have.
+        absent: BTreeSet<String>,
+    },
     /// Exactly these groups and scopes in a map.
     Scopes(Map, Grants),
     /// Exactly these claims.
@@ -79,13 +96,31 @@ impl Desired {
         let mut names = BTreeSet::new();
         for requirement in self.requirements() {
             match requirement {
-                Requirement::References(_, ids) => names.extend(ids),
+                Requirement::References(_, ids) | Requirement::Members { present: ids, .. } => names.extend(ids),
                 Requirement::Scopes(_, grants) => names.extend(grants.keys()),
                 Requirement::Claims(claims) => names.extend(claims.values().flat_map(|(_, grants)| grants.keys())),
                 _ => {}
             }
         }
         names
+    }
+
+    /// Makes it refer to entries by the names that they have now, which `current` gives for those that have another.
+    pub fn follow_renames(&mut self, current: impl Fn(&str) -> Option<String>) {
+        let follow = |name: String| current(&name).unwrap_or(name);
+        let follow_keys = |grants: &mut Grants| {
+            *grants = take(grants).into_iter().map(|(group, values)| (follow(group), values)).collect();
+        };
+        for requirement in self.sections.iter_mut().flat_map(|section| &mut section.requirements) {
+            match requirement {
+                Requirement::References(_, ids) | Requirement::Members { present: ids, .. } => {
+                    *ids = take(ids).into_iter().map(follow).collect();
+                }
+                Requirement::Scopes(_, grants) => follow_keys(grants),
+                Requirement::Claims(claims) => claims.values_mut().for_each(|(_, grants)| follow_keys(grants)),
+                _ => {}
+            }
+        }
     }
 
     /// The time that it asks for in an attribute.
@@ -115,6 +150,10 @@ impl Section {
         let requirements: Vec<_> = requirements.into_iter().flatten().collect();
         (!requirements.is_empty()).then_some(Self { condition, requirements, needs_manager: false })
     }
+
+    pub(crate) fn by_manager(self) -> Self {
+        Self { needs_manager: true, ..self }
+    }
 }
 
 impl Requirement {
@@ -135,6 +174,11 @@ impl Requirement {
 
     pub(crate) fn text(attribute: Attribute, value: Option<impl ToString>) -> Option<Self> {
         value.map(|value| Self::Values(attribute, vec![value.to_string()]))
+    }
+
+    /// An empty text asks for none.
+    pub(crate) fn description(text: Option<&String>) -> Option<Self> {
+        Some(Self::Values(Attribute::Description, Vec::from_iter(Some(text?.clone()).filter(|text| !text.is_empty()))))
     }
 
     pub(crate) fn time(attribute: Attribute, value: Option<&String>) -> Option<Self> {

@@ -17,9 +17,10 @@ use crate::{
 const MAX_SHOWN: usize = 20;
 
 /// The field of a spec for each attribute that one can set.
-const FIELDS: [(Attribute, &str); 26] = [
+const FIELDS: [(Attribute, &str); 29] = [
     (Attribute::Name, "name"),
     (Attribute::DisplayName, "displayname"),
+    (Attribute::Description, "description"),
     (Attribute::LegalName, "legalname"),
     (Attribute::Mail, "mail"),
     (Attribute::ManagedBy, "entryManagedBy"),
@@ -28,6 +29,7 @@ const FIELDS: [(Attribute, &str); 26] = [
     (Attribute::LoginShell, "loginshell"),
     (Attribute::ValidFrom, "accountValidFrom"),
     (Attribute::Expire, "accountExpire"),
+    (Attribute::SshKeys, "sshPublicKeys"),
     (Attribute::AuthSessionExpiry, "authSessionExpiry"),
     (Attribute::PrivilegeExpiry, "privilegeExpiry"),
     (Attribute::CredentialTypeMinimum, "credentialTypeMinimum"),
@@ -44,6 +46,7 @@ const FIELDS: [(Attribute, &str); 26] = [
     (Attribute::DisablePkce, "allowInsecureClientDisablePkce"),
     (Attribute::LegacyCrypto, "jwtLegacyCryptoEnable"),
     (Attribute::ConsentPrompt, "consentPrompt"),
+    (Attribute::RefreshTokenExpiry, "refreshTokenExpiry"),
 ];
 
 const CLASSES: [(Class, &str); 3] = [
@@ -71,11 +74,12 @@ impl Attribute {
 }
 
 impl Difference {
-    /// Whether it takes away a membership, a manager, a scope or a claim, or sets when an account ends.
+    /// Whether it takes away a membership, a manager, a scope, a claim or a key, or sets when an account ends.
     pub fn revokes(&self) -> bool {
-        let grants = ["members", "entryManagedBy", "scopeMap", "supScopeMap", "claimMap"];
+        let grants = ["members", "entryManagedBy", "scopeMap", "supScopeMap", "claimMap", "sshPublicKeys"];
         let is_grant = grants.iter().any(|field| self.field.starts_with(field));
-        (is_grant && !self.removed.is_empty()) || Some(self.field.as_str()) == Attribute::Expire.field()
+        (is_grant && !self.removed.is_empty())
+            || (["accountExpire", "disabled"].contains(&self.field.as_str()) && !self.added.is_empty())
     }
 }
 
@@ -136,6 +140,11 @@ fn fields(entry: &Entry) -> BTreeMap<String, BTreeSet<String>> {
     let mut fields = BTreeMap::new();
     for (attribute, field) in FIELDS.into_iter().filter(|(attribute, _)| entry.first(*attribute).is_some()) {
         let values = match attribute {
+            Attribute::Description if entry.description().is_none() => continue,
+            Attribute::Expire if entry.is_disabled() => {
+                fields.insert("disabled".to_owned(), [true.to_string()].into());
+                continue;
+            }
             Attribute::Member | Attribute::ManagedBy => entry.names(attribute).map(str::to_owned).collect(),
             Attribute::ValidFrom | Attribute::Expire => entry.time(attribute).iter().map(ToString::to_string).collect(),
             _ => entry.all(attribute).iter().cloned().collect(),

@@ -7,6 +7,19 @@ use kaniward_api::identity::{JoinStrategy, Kind};
 
 use crate::schema::{Attribute, Class};
 
+/// The expiry of an account that `disabled` has locked. Nobody else would choose it, so the entry itself shows that the
+/// lock is ours to lift, even after a restore. Users have it stored, so it must never change.
+pub const DISABLED: Timestamp = Timestamp::constant(1, 0);
+
+/// How the description starts that marks a new entry as made for a resource.
+pub(crate) const CREATION_MARK: &str = "Created by Kaniward for resource ";
+
+/// A tag and a key. A tag that was chosen in Kanidm may have a colon, and so may the key's comment.
+pub(crate) fn split_ssh_key(text: &str) -> Option<(&str, &str)> {
+    let starts_key = |rest: &str| rest.split(' ').nth(1).is_some_and(|key| key.starts_with("AAAA"));
+    text.match_indices(": ").map(|(at, _)| (&text[..at], &text[at + 2..])).find(|(_, rest)| starts_key(rest))
+}
+
 /// The classes and attributes of one entry.
 ///
 /// The controller keeps a whole directory in memory, and a map for each entry would double its size. So the
@@ -134,6 +147,27 @@ impl Entry {
     /// Its UUID.
     pub fn uuid(&self) -> &str {
         self.first(Attribute::Uuid).unwrap_or_default()
+    }
+
+    /// Its description, unless that is only the mark of its resource.
+    pub fn description(&self) -> Option<&str> {
+        self.first(Attribute::Description).filter(|text| !text.starts_with(CREATION_MARK))
+    }
+
+    /// Whether it is an account that `disabled` has locked.
+    pub fn is_disabled(&self) -> bool {
+        self.time(Attribute::Expire) == Some(DISABLED)
+    }
+
+    /// Whether it is an account with a password or a passkey.
+    pub fn has_credential(&self) -> bool {
+        let kinds = [Attribute::PrimaryCredential, Attribute::Passkeys, Attribute::AttestedPasskeys];
+        kinds.into_iter().any(|kind| self.first(kind).is_some())
+    }
+
+    /// An account's SSH keys, each after its tag.
+    pub fn ssh_keys(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.all(Attribute::SshKeys).iter().filter_map(|text| split_ssh_key(text))
     }
 
     /// Whether Kanidm made it itself, in the range of UUIDs that it keeps for that.

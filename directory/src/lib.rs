@@ -1,9 +1,9 @@
 //! Kanidm's entries, what specs ask of them, the changes between the two, and the access that results.
 //!
 //! ```text
-//! Spec ── desired() ──→ Desired ─┐
-//!                                ├─ plan() ──→ Changes ── Entry::changed() ──→ Entry ──→ Graph ──→ Access
-//!                         Entry ─┘
+//! Spec ── desired(), History::extend() ──→ Desired ─┐
+//!                                                   ├─ plan() ──→ Changes ── Entry::changed() ──→ Entry ──→ Access
+//!                                            Entry ─┘
 //! ```
 //!
 //! Nothing here does I/O or knows how Kanidm spells anything, so a plan can be made and shown without a server.
@@ -15,6 +15,7 @@ mod cycles;
 mod desired;
 mod difference;
 mod entry;
+mod history;
 mod kinds;
 mod plan;
 mod policy;
@@ -25,7 +26,8 @@ pub use change::{Change, NewEntry, creation_mark};
 pub use cycles::{cyclic_groups, keep_groups_of_cycles};
 pub use desired::{Desired, Grants, Requirement, Section};
 pub use difference::{Difference, differences, some_of};
-pub use entry::{Entry, Map, Mapping};
+pub use entry::{DISABLED, Entry, Map, Mapping};
+pub use history::{History, Ledger, WITHDRAWN, initially_applied};
 pub use kinds::desired;
 pub use plan::{Context, Plan, plan};
 pub use policy::{SETTINGS, Setting, SettingValue};

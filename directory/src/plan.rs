@@ -9,8 +9,8 @@ use crate::{
     built_in::HIGH_PRIVILEGE,
     change::Change,
     desired::{Grants, Requirement},
-    entry::{Entry, Map},
-    schema::Attribute,
+    entry::{DISABLED, Entry, Map},
+    schema::{Attribute, Class},
 };
 
 /// What a plan depends on beside the entry.
@@ -80,7 +80,12 @@ impl Planner<'_> {
                 self.replace_unless(holds, Attribute::Mail, addresses);
             }
             Requirement::Time(attribute, time) => {
-                self.replace_unless(entry.time(*attribute) == Some(*time), *attribute, &[time]);
+                let holds = entry.time(*attribute) == Some(*time);
+                self.replace_unless(holds, *attribute, &[time]);
+                // Its logins would work again once it is enabled. Kanidm lets nobody end those of a person.
+                if !holds && *time == DISABLED && entry.is(Class::ServiceAccount) {
+                    self.plan.changes.push(Change::Replace(Attribute::LoginSessions, vec![]));
+                }
             }
             Requirement::Flag { attribute, value, default } => {
                 let stored = entry.first(*attribute).map_or(*default, |text| text == "true");
@@ -92,7 +97,12 @@ impl Planner<'_> {
                     && device_names(list) == entry.all(attribute).iter().cloned().collect();
                 self.replace_unless(holds, attribute, &[list]);
             }
-            Requirement::References(attribute, ids) => self.references(*attribute, ids),
+            Requirement::References(attribute, ids) => self.set_references(*attribute, ids, |_| true),
+            Requirement::Members { present, absent } => {
+                let absent = as_set(absent);
+                self.set_references(Attribute::Member, present, |name| absent.contains(name));
+            }
+            Requirement::SshKeys { present, absent } => self.ssh_keys(present, absent),
             Requirement::Scopes(map, grants) => self.grants(map, grants),
             Requirement::Claims(claims) => self.claims(claims),
         }
@@ -111,7 +121,8 @@ impl Planner<'_> {
         name
     }
 
-    fn references(&mut self, attribute: Attribute, ids: &[String]) {
+    /// Adds the entries with these ids, and removes each other that `may_remove` allows.
+    fn set_references(&mut self, attribute: Attribute, ids: &[String], may_remove: impl Fn(&String) -> bool) {
         let wanted: BTreeSet<_> = ids.iter().filter_map(|id| self.resolve(id)).collect();
         let is_manager = attribute == Attribute::ManagedBy;
         // The old manager stays until the new one exists.
@@ -121,9 +132,27 @@ impl Planner<'_> {
         let stored: BTreeSet<_> = self.entry.all(attribute).iter().map(|spn| bare_name(spn)).collect();
         // A list of members for a built-in group such as idm_admins must not lock Kaniward out.
         let is_kept = |name: &str| !is_manager && self.entry.is_built_in() && (self.context.is_reserved)(name);
-        let surplus = stored.difference(&wanted).filter(|name| !is_kept(name));
+        let surplus = stored.difference(&wanted).filter(|name| may_remove(name) && !is_kept(name));
         self.plan.changes.extend(surplus.map(|name| Change::Remove(attribute, name.clone())));
         self.plan.changes.extend(wanted.difference(&stored).map(|name| Change::Add(attribute, name.clone())));
+    }
+
+    /// Kanidm keeps the old key if a tag is added twice, so one that differs is removed first.
+    fn ssh_keys(&mut self, present: &BTreeMap<String, String>, absent: &BTreeSet<String>) {
+        let stored: BTreeMap<_, _> = self.entry.ssh_keys().collect();
+        // A comment is no part of a key.
+        let is_same = |a: &str, b: &str| a.split_whitespace().take(2).eq(b.split_whitespace().take(2));
+        for (tag, key) in &stored {
+            if present.get(*tag).map_or(absent.contains(*tag), |wanted| !is_same(wanted, key)) {
+                self.plan.changes.push(Change::RemoveSshKey((*tag).to_owned()));
+            }
+        }
+        for (tag, key) in present {
+            if stored.get(tag.as_str()).is_none_or(|stored| !is_same(key, stored)) {
+                let words: Vec<_> = key.split_whitespace().collect();
+                self.plan.changes.push(Change::AddSshKey(tag.clone(), words.join(" ")));
+            }
+        }
     }
 
     fn grants(&mut self, map: &Map, wanted: &Grants) {
@@ -180,7 +209,7 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::{entry::Mapping, schema::Class};
+    use crate::entry::Mapping;
 
     /// The changes for one requirement, where every entry exists.
     fn changes(requirement: &Requirement, entry: &Entry, was_sent: bool, hides_validity: bool) -> Vec<Change> {

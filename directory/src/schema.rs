@@ -27,6 +27,12 @@ pub enum Attribute {
     UnixPassword,
     Passkeys,
     AttestedPasskeys,
+    /// Each as its tag, a colon, a space and the key.
+    SshKeys,
+    /// A service account's logins. They are only ever ended, and never read.
+    LoginSessions,
+    /// When the lock that failed logins have caused ends.
+    SoftLockExpire,
     /// The ids of a service account's API tokens.
     ApiTokenIds,
 
@@ -49,6 +55,7 @@ pub enum Attribute {
     DisablePkce,
     LegacyCrypto,
     ConsentPrompt,
+    RefreshTokenExpiry,
     ScopeMap,
     SupScopeMap,
     ClaimMap,
@@ -57,6 +64,14 @@ pub enum Attribute {
     DomainUuid,
     DomainName,
     DomainDisplayName,
+    LdapBaseDn,
+    AllowPosixBind,
+    AllowAccountRecovery,
+    PasswordBadlist,
+
+    // A mail in the queue.
+    MailDestination,
+    SendAfter,
 }
 
 /// A class of an entry.
@@ -76,6 +91,8 @@ pub enum Class {
     ConfidentialClient,
     /// An OAuth2 client that has none.
     PublicClient,
+    /// A mail in the queue.
+    Message,
 }
 
 impl Class {

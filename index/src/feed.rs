@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kaniward_api::{
     Kanidm, KanidmSpec, annotations, decode,
     identity::{KanidmKey, Kind},
+    kanidm::IdentityPolicy,
     kaniop,
     names::Map,
     tenancy::Tenancy,
@@ -102,6 +103,7 @@ impl Feed {
 fn read_kanidm(kanidm: &DynamicObject) -> (KanidmKey, Host) {
     let host = Host {
         tenancy: Tenancy::of(&kanidm.data["spec"]),
+        policy: IdentityPolicy::of(&kanidm.data["spec"]),
         version: decode::<KanidmSpec>(&kanidm.data, "spec")
             .ok()
             .filter(|spec| spec.external.is_none())
@@ -158,9 +160,10 @@ async fn watch(
 }
 
 impl Tables {
-    /// Adds or removes a resource as one that asks for its entry. Returns all that now ask for that entry.
-    fn update_requesters(&mut self, identity: &Identity, exists: bool) -> Box<[Key]> {
-        update_keys(&mut self.requesters, identity.target.clone(), &identity.key(), exists)
+    /// Adds or removes a resource under its entry's name and its former one. Returns all that are now under either.
+    fn update_requesters(&mut self, identity: &Identity, exists: bool) -> Vec<Key> {
+        let targets = [identity.target.clone()].into_iter().chain(identity.former_target());
+        targets.flat_map(|target| update_keys(&mut self.requesters, target, &identity.key(), exists)).collect()
     }
 
     /// Adds or removes a resource as one that has its unique values.
@@ -215,11 +218,13 @@ impl Index {
         match &event {
             Event::Apply(identity) | Event::Delete(identity) => {
                 let exists = matches!(event, Event::Apply(_));
+                let mut concerned = vec![];
                 if let Some(earlier) = earlier {
                     tables.update_holders(&earlier, false);
+                    concerned = tables.update_requesters(&earlier, false);
                 }
                 tables.update_holders(identity, exists);
-                let concerned = tables.update_requesters(identity, exists);
+                concerned.extend(tables.update_requesters(identity, exists));
                 drop(tables);
                 self.notify(concerned);
             }

@@ -68,6 +68,11 @@ impl Identity {
         self.spec.as_ref().map(Spec::unique_values).unwrap_or_default()
     }
 
+    /// The entry that it asks to have renamed.
+    pub fn former_target(&self) -> Option<Target> {
+        Some(Target { kanidm: self.target.kanidm.clone(), entry: self.spec.as_ref().ok()?.renamed_from()? })
+    }
+
     /// Whether it is being deleted.
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()

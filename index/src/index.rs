@@ -9,6 +9,7 @@ use std::{
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use kaniward_api::{
     identity::{KanidmKey, Kind, Target, UniqueValue},
+    kanidm::IdentityPolicy,
     names::Map,
     tenancy::{Access, Tenancy},
     version::Minor,
@@ -22,6 +23,8 @@ use crate::identity::{Identity, Key};
 pub struct Host {
     /// Who may use it.
     pub tenancy: Tenancy,
+    /// How changes to its identities reach it.
+    pub policy: IdentityPolicy,
     /// The version that its spec asks for.
     pub version: Option<Minor>,
     /// Whether it is being deleted.
@@ -46,8 +49,8 @@ pub(crate) struct Tables {
     pub kanidms: HashMap<KanidmKey, Host>,
     /// The labels of each namespace.
     pub namespaces: HashMap<String, Map>,
-    /// The resources that ask for each entry, which is nearly always one. Some may have gone since, so a reader checks
-    /// them against the stores.
+    /// The resources that ask for each entry or to have it renamed, which is nearly always one. Some may have gone
+    /// since, so a reader checks them against the stores.
     pub requesters: HashMap<Target, Box<[Key]>>,
     /// The same for each value that Kanidm keeps unique, by [`Tables::fingerprint`].
     pub holders: HashMap<u64, Box<[Key]>>,
@@ -110,6 +113,11 @@ impl Index {
         self.tables().kanidms.get(kanidm).cloned()
     }
 
+    /// How changes to identities reach a Kanidm.
+    pub fn policy(&self, kanidm: &KanidmKey) -> IdentityPolicy {
+        self.tables().kanidms.get(kanidm).map(|host| host.policy).unwrap_or_default()
+    }
+
     /// What a namespace may do in a Kanidm, or `None` if either is not known.
     pub fn access(&self, kind: Kind, namespace: &str, kanidm: &KanidmKey) -> Option<Access> {
         let tables = self.tables();
@@ -118,10 +126,21 @@ impl Index {
         Some(host.tenancy.access(kind, namespace == kanidm.namespace, labels))
     }
 
-    /// The resources other than `of` that ask for the same entry, from namespaces that may use the Kanidm.
-    pub fn other_requesters(&self, of: &Key, target: &Target) -> Vec<Arc<Identity>> {
+    /// The resources that ask for an entry, from namespaces that may use the Kanidm.
+    pub fn requesters(&self, target: &Target) -> Vec<Arc<Identity>> {
         let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();
-        self.others(of, &keys).filter(|other| other.target == *target).collect()
+        self.allowed(&keys).filter(|each| each.target == *target).collect()
+    }
+
+    /// Those that ask to have it renamed.
+    pub fn renamers(&self, target: &Target) -> Vec<Arc<Identity>> {
+        let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();
+        self.allowed(&keys).filter(|each| each.former_target().as_ref() == Some(target)).collect()
+    }
+
+    /// The resources other than `of` that ask for an entry.
+    pub fn other_requesters(&self, of: &Key, target: &Target) -> Vec<Arc<Identity>> {
+        self.requesters(target).into_iter().filter(|other| other.key() != *of).collect()
     }
 
     /// The same for a value that Kanidm keeps unique.
@@ -130,14 +149,17 @@ impl Index {
         let keys = tables.holders.get(&tables.fingerprint(kanidm, value)).cloned().unwrap_or_default();
         drop(tables);
         let has_it = |other: &Arc<Identity>| other.unique_values().iter().any(|own| own.text == value.text);
-        self.others(of, &keys).filter(|other| other.target.kanidm == *kanidm).filter(has_it).collect()
+        self.allowed(&keys)
+            .filter(|other| other.key() != *of && other.target.kanidm == *kanidm)
+            .filter(has_it)
+            .collect()
     }
 
-    fn others(&self, of: &Key, keys: &[Key]) -> impl Iterator<Item = Arc<Identity>> {
+    fn allowed(&self, keys: &[Key]) -> impl Iterator<Item = Arc<Identity>> {
         let is_allowed = |other: &Arc<Identity>| {
             self.access(other.kind, other.namespace(), &other.target.kanidm) != Some(Access::None)
         };
-        keys.iter().filter(move |key| *key != of).filter_map(|key| self.get(key)).filter(is_allowed)
+        keys.iter().filter_map(|key| self.get(key)).filter(is_allowed)
     }
 
     /// The keys of the resources of one kind, each time that it, or what it depends on, changes.

@@ -92,6 +92,7 @@ metrics! {
     kanidm_restore_outcomes: Counters = "KanidmRestores that have ended",
     kanidm_ready: Gauges = "Whether a Kanidm is Ready",
     directory_synced: Gauges = "Whether a Kanidm's identities can be compared with their entries",
+    deletions_held: Gauges = "Whether a Kanidm's brake keeps entries whose resources were deleted",
     replica_ready: Gauges = "Whether a server serves clients",
     replica_lag_seconds: Gauges = "How long a member has been out of step with its peers",
     replica_disk_available_bytes: Gauges = "The room that is left on a server's data volume",

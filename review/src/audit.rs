@@ -100,6 +100,7 @@ fn state(account: &Entry, now: Timestamp) -> String {
     match Validity::of(account, now) {
         Validity::Valid => "active",
         Validity::NotBefore(_) => "not yet valid",
+        Validity::Expired(_) if account.is_disabled() => "disabled",
         Validity::Expired(_) => "expired",
     }
     .to_owned()
@@ -110,10 +111,9 @@ fn state(account: &Entry, now: Timestamp) -> String {
 /// An entry does not show what its password comes with, so `password_only` has the UUIDs of those.
 pub fn credentials(directory: &Directory, password_only: &HashSet<&str, impl BuildHasher>, now: Timestamp) -> Table {
     let row = |person: &Entry| {
-        let kinds = [Attribute::PrimaryCredential, Attribute::Passkeys, Attribute::AttestedPasskeys];
         let finding = if password_only.contains(person.uuid()) {
             "no second factor"
-        } else if kinds.into_iter().all(|kind| person.first(kind).is_none()) {
+        } else if !person.has_credential() {
             "no credential"
         } else {
             return None;
@@ -140,7 +140,7 @@ pub fn expiring(directory: &Directory, now: Timestamp, until: Timestamp) -> Tabl
     Table { columns: &["expires", "account", "what"], rows }
 }
 
-/// The entries that no resource has, and the members that no resource lists and Kanidm did not start with.
+/// The entries that no resource has, and the members and SSH keys that no resource lists and Kanidm did not start with.
 pub fn unmanaged(directory: &Directory) -> Table {
     let owners = directory.owners();
     let original = built_in::entries();
@@ -163,6 +163,10 @@ pub fn unmanaged(directory: &Directory) -> Table {
         };
         let others = entry.names(Attribute::Member).filter(|member| !is_expected(member));
         rows.extend(others.map(|member| vec!["membership".to_owned(), member.to_owned(), name.clone()]));
+        let spec = owner.and_then(|owner| owner.spec.as_ref().ok());
+        let is_listed = |tag: &&str| spec.and_then(Spec::ssh_public_keys).is_some_and(|keys| keys.contains_key(*tag));
+        let keys = entry.ssh_keys().map(|(tag, _)| tag).filter(|tag| !is_listed(tag));
+        rows.extend(keys.map(|tag| vec![format!("SSH key {tag}"), name.clone(), String::new()]));
         let held = entry.names(Attribute::MemberOf);
         rows.extend(held.map(|group| vec!["membership held by a cycle".to_owned(), name.clone(), group.to_owned()]));
     }

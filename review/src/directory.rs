@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use kaniward_api::identity::{KanidmKey, Kind, reserved};
+use kaniward_api::identity::{KanidmKey, Kind, record::Applied, reserved};
 use kaniward_directory::{Class, Entries, Entry, Requirement, desired, keep_groups_of_cycles};
 
 use crate::resource::Resource;
 
 /// What is known of one Kanidm.
+#[derive(Clone)]
 pub struct Directory {
     /// Which one.
     pub kanidm: KanidmKey,
@@ -19,6 +20,8 @@ pub struct Directory {
     pub(crate) account: Option<String>,
     /// Offline, the groups that may have members which no manifest lists, and the names that no manifest defines.
     pub(crate) incomplete: BTreeSet<String>,
+    /// What Kaniward has put into each entry, by the entry's name.
+    pub(crate) applied: HashMap<String, Applied>,
 }
 
 impl Directory {
@@ -31,7 +34,9 @@ impl Directory {
                 add_hidden_values(entry, resource);
             }
         }
-        Self { kanidm, entries, resources, account: Some(account), incomplete: BTreeSet::new() }
+        let applied = |resource: &Resource| Some((resource.target.entry.clone(), resource.record()?.applied));
+        let applied = resources.iter().filter(|resource| resource.status.has_entry()).filter_map(applied).collect();
+        Self { kanidm, entries, resources, account: Some(account), incomplete: BTreeSet::new(), applied }
     }
 
     /// Whether Kaniward keeps the entry with this name for itself.

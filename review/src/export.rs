@@ -38,10 +38,8 @@ pub fn export(directory: &Directory) -> Export {
             let mut spec = without_nulls(match kind {
                 Kind::Group if entry.is_built_in() => built_in_group(directory, entry, original.get(name)),
                 _ if entry.is_built_in() => continue,
-                Kind::Person => json!({"personAttributes": account(entry), "posixAttributes": posix(entry)}),
-                Kind::ServiceAccount => {
-                    json!({"serviceAccountAttributes": account(entry), "posixAttributes": posix(entry)})
-                }
+                Kind::Person => account(entry, "personAttributes"),
+                Kind::ServiceAccount => account(entry, "serviceAccountAttributes"),
                 Kind::Group => group(entry),
                 Kind::OAuth2Client => client(entry),
             });
@@ -112,14 +110,22 @@ fn number(entry: &Entry, attribute: Attribute) -> Option<i64> {
     entry.first(attribute)?.parse().ok()
 }
 
-fn account(entry: &Entry) -> Value {
-    json!({
+/// `field` is where its kind has the attributes.
+fn account(entry: &Entry, field: &str) -> Value {
+    let keys: BTreeMap<_, _> = entry.ssh_keys().collect();
+    let attributes = json!({
         "displayname": entry.first(Attribute::DisplayName),
         "legalname": entry.first(Attribute::LegalName).filter(|_| entry.is(Class::Person)),
         "entryManagedBy": entry.names(Attribute::ManagedBy).next().filter(|_| entry.is(Class::ServiceAccount)),
         "mail": list(entry, Attribute::Mail),
         "accountValidFrom": entry.time(Attribute::ValidFrom),
-        "accountExpire": entry.time(Attribute::Expire),
+        "accountExpire": entry.time(Attribute::Expire).filter(|_| !entry.is_disabled()),
+    });
+    json!({
+        field: attributes,
+        "posixAttributes": posix(entry),
+        "disabled": entry.is_disabled().then_some(true),
+        "sshPublicKeys": (!keys.is_empty()).then_some(keys),
     })
 }
 
@@ -131,6 +137,7 @@ fn posix(entry: &Entry) -> Option<Value> {
 
 fn group(entry: &Entry) -> Value {
     json!({
+        "description": entry.description(),
         "members": entry.names(Attribute::Member).collect::<BTreeSet<_>>(),
         "entryManagedBy": entry.names(Attribute::ManagedBy).next(),
         "mail": list(entry, Attribute::Mail),
@@ -179,6 +186,8 @@ fn client(entry: &Entry) -> Value {
     };
     json!({
         "displayname": entry.first(Attribute::DisplayName),
+        "description": entry.description(),
+        "refreshTokenExpiry": number(entry, Attribute::RefreshTokenExpiry),
         "origin": entry.first(Attribute::LandingUrl),
         "redirectUrl": entry.all(Attribute::RedirectUrl),
         "public": entry.is(Class::PublicClient).then_some(true),
@@ -208,22 +217,27 @@ mod tests {
         let mut made = vec![
             person(
                 "ada",
-                &json!({"personAttributes": {"mail": ["z@a.example", "a@a.example"], "accountExpire": SOON}, "posixAttributes": {"gidnumber": 2000}}),
+                &json!({"personAttributes": {"mail": ["z@a.example", "a@a.example"], "accountExpire": SOON}, "posixAttributes": {"gidnumber": 2000}, "sshPublicKeys": {"laptop": "ssh-ed25519 AAAA1"}}),
             ),
             testing::group(
                 "a-b",
                 &[],
                 &json!({"accountPolicy": {"privilegeExpiry": 60, "allowPrimaryCredFallback": true}}),
             ),
-            testing::group("a_b", &["ada", "a-b"], &json!({"entryManagedBy": "ada"})),
+            testing::group("a_b", &["ada", "a-b"], &json!({"entryManagedBy": "ada", "description": "B"})),
             testing::group("idm_service_desk", &["ada"], &json!({})),
-            testing::client("wiki", &[("a_b", "openid")], &json!({"claimMap": claims, "disableConsentPrompt": true})),
+            testing::client(
+                "wiki",
+                &[("a_b", "openid")],
+                &json!({"claimMap": claims, "disableConsentPrompt": true, "refreshTokenExpiry": 60}),
+            ),
+            person("eve", &json!({"disabled": true})),
         ];
         made[2]["metadata"]["name"] = json!("other");
         let directory = live(&made, &[]);
         let Export { manifests: exported, notes } = export(&directory);
         let names: Vec<_> = exported.iter().map(|each| each["metadata"]["name"].as_str().unwrap()).collect();
-        assert_eq!((names, notes), (vec!["ada", "a-b", "a-b-2", "idm-service-desk", "wiki"], vec![]));
+        assert_eq!((names, notes), (vec!["ada", "eve", "a-b", "a-b-2", "idm-service-desk", "wiki"], vec![]));
 
         let tenants = Tenants::default();
         assert!(!plan::against(&directory, manifests(&exported, &tenants), NOW).has_changes());

@@ -7,6 +7,7 @@ use kaniward_api::{
     annotations::{self, PAUSED, RECORD},
     decode,
     identity::{IdentityStatus, KanidmKey, Kind, Spec, Target, record::Record},
+    kanidm::IdentityPolicy,
     names::Map,
     rules::check_identity,
     tenancy::{Access, Tenancy},
@@ -77,6 +78,11 @@ impl Resource {
         (self.kind, self.namespace(), self.name())
     }
 
+    /// The name that it says its entry had.
+    pub(crate) fn renamed_from(&self) -> Option<String> {
+        self.spec.as_ref().ok()?.renamed_from()
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         annotations::is_true(&self.metadata, PAUSED)
     }
@@ -88,10 +94,11 @@ impl fmt::Display for Resource {
     }
 }
 
-/// Which namespaces may use which Kanidm, as far as some objects show that.
+/// Which namespaces may use which Kanidm and under which policy, as far as some objects show that.
 #[derive(Default)]
 pub struct Tenants {
     kanidms: HashMap<KanidmKey, Tenancy>,
+    policies: HashMap<KanidmKey, IdentityPolicy>,
     labels: HashMap<String, Map>,
 }
 
@@ -103,6 +110,7 @@ impl Tenants {
             let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default().to_owned();
             if object["kind"] == "Kanidm" {
                 let key = KanidmKey { namespace: text("namespace"), name: text("name") };
+                tenants.policies.insert(key.clone(), IdentityPolicy::of(&object["spec"]));
                 tenants.kanidms.insert(key, Tenancy::of(&object["spec"]));
             } else if object["kind"] == "Namespace" {
                 let labels = tenants.labels.entry(text("name")).or_default();
@@ -111,6 +119,11 @@ impl Tenants {
             }
         }
         tenants
+    }
+
+    /// Nothing if the Kanidm is not known.
+    pub(crate) fn policy(&self, kanidm: &KanidmKey) -> Option<IdentityPolicy> {
+        self.policies.get(kanidm).copied()
     }
 
     /// What a resource may do. Nothing if its Kanidm or its namespace is not known.

@@ -53,7 +53,8 @@ pub fn manifests<'a>(objects: &[Value], tenants: &'a Tenants) -> Manifests<'a> {
 /// A live directory with the entries that `made` asks for. Each of `stored` has its entry, which it has created or found.
 pub fn live(made: &[Value], stored: &[(&Value, bool)]) -> Directory {
     let tenants = Tenants::default();
-    let entries = simulate::apply(&simulate::empty(kanidm(), &[], &[]), manifests(made, &tenants)).directory.entries;
+    let entries =
+        simulate::apply(&simulate::empty(kanidm(), &[], &[]), manifests(made, &tenants), NOW).directory.entries;
     let with_uuid = entries
         .into_iter()
         .map(|(name, entry)| if entry.is_built_in() { entry } else { entry.with(Attribute::Uuid, &[name]) });

@@ -8,6 +8,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::layout;
+use kaniward_archive::Field;
 
 pub use review::*;
 pub use run::RunOptions;
@@ -85,6 +86,8 @@ pub enum Command {
     Password(PasswordOptions),
     /// Print a new link with which a person sets their credentials
     ResetLink(ResetLinkOptions),
+    /// Let a person log in again at once, after too many failed attempts
+    Unlock(UnlockOptions),
     /// Back a Kanidm up, and wait until the backup has passed a trial restore
     Backup(BackupOptions),
     /// List the backups in a repository, or download one. With --filename it needs no cluster
@@ -101,7 +104,7 @@ pub enum Command {
     ///
     /// Its progress and backups are kept in --namespace, which should be Kaniward's.
     Migrate(MigrateOptions),
-    /// Turn a directory's LDIF into manifests of persons and groups, and list what is left out
+    /// Turn LDIF or CSV into manifests of persons and groups, and list what is left out
     Import(ImportOptions),
     /// Print a script that completes commands and flags in a shell
     Completions {
@@ -162,6 +165,15 @@ pub struct ResetLinkOptions {
     /// The format
     #[arg(short, long, default_value = "text")]
     pub output: Output,
+}
+
+#[derive(Args)]
+pub struct UnlockOptions {
+    /// The KanidmPersonAccount
+    pub person: String,
+    /// How long to wait
+    #[arg(long, default_value = "30s", value_parser = duration(1))]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]
@@ -308,11 +320,14 @@ pub enum AgentCommand {
 
 #[derive(Args)]
 pub struct ImportOptions {
-    /// The LDIF file, or - for standard input
+    /// The file, of at most 128 MiB, or - for standard input
     pub file: PathBuf,
     /// The Kanidm that the manifests refer to
     #[arg(long, default_value = "idm")]
     pub kanidm: String,
+    /// The header of the CSV column that has a field, such as username=Login. With no header, the field is not read
+    #[arg(long = "column", value_name = "FIELD=HEADER", value_parser = column)]
+    pub columns: Vec<(Field, String)>,
 }
 
 #[derive(Args)]
@@ -344,6 +359,11 @@ fn duration(minimum: i64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
         Ok(_) => Err(format!("it must be at least {minimum}s")),
         Err(_) => Err("use hours, minutes or seconds, such as 12h or 90s".to_owned()),
     }
+}
+
+fn column(text: &str) -> Result<(Field, String), String> {
+    let (field, header) = text.split_once('=').ok_or("write it as FIELD=HEADER, such as username=Login")?;
+    Ok((field.parse()?, header.to_owned()))
 }
 
 /// A time without an offset is refused, since a backup's clock and the user's may be hours apart.

@@ -204,7 +204,7 @@ fn the_examples_and_what_an_import_prints_are_admitted() {
     let import = |file: &str| Reply::from(Command::new(PROGRAM).arg("import").arg(repository(file)).output().unwrap());
     let imported = import("tests/samples/directory.ldif");
     assert_eq!(kubectl.feed("create -f -", &imported.stdout).unwrap().stdout.lines().count(), 5, "{imported:?}");
-    assert!(import("examples/kanidm.yaml").stderr.contains("kanidm.yaml: line "));
+    assert!(import("examples/kanidm.yaml").stderr.contains("kanidm.yaml, read as CSV: row "));
 
     for example in documents("examples/backup.yaml") {
         kubectl.send("create --validate=strict", &example).unwrap();

@@ -19,6 +19,7 @@ const CHALLENGE: &str = "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM";
 
 pub struct Browser {
     http: reqwest::Client,
+    origin: String,
     /// Absent in a client that keeps none.
     cookies: Option<BTreeMap<String, String>>,
 }
@@ -28,11 +29,37 @@ struct Page {
     body: String,
 }
 
+impl Page {
+    fn location(&self) -> Result<Url> {
+        Ok(self.headers.get("location").context("the page leads nowhere")?.to_str()?.parse()?)
+    }
+}
+
+/// An OAuth2 client, as it knows itself.
+pub struct App<'a> {
+    pub id: &'a str,
+    pub secret: Option<&'a str>,
+    pub back: &'a str,
+    pub scope: &'a str,
+}
+
+impl<'a> App<'a> {
+    /// The one in the examples.
+    pub fn wiki(secret: &'a str) -> Self {
+        Self {
+            id: "wiki",
+            secret: Some(secret),
+            back: "https://wiki.example.com/oauth2/callback",
+            scope: "openid email",
+        }
+    }
+}
+
 /// A person's authenticator app.
 pub struct Totp(hmac::Key);
 
 impl Totp {
-    fn code(&self) -> u32 {
+    pub fn code(&self) -> u32 {
         let digest = hmac::sign(&self.0, &(jiff::Timestamp::now().as_second() / 30).to_be_bytes());
         let digest = digest.as_ref();
         let offset = usize::from(digest[digest.len() - 1] & 0xf);
@@ -48,23 +75,35 @@ impl Browser {
 
     /// One whose user reloads a page that takes longer than `timeout`.
     pub fn giving_up_after(timeout: Duration, proxy: SocketAddr, certificate: &str) -> Self {
+        Self::build(&format!("https://{HOST}"), timeout, proxy, certificate)
+    }
+
+    /// For a Kanidm with another origin, whose host is at `address`.
+    pub fn at(origin: &str, address: SocketAddr, certificate: &str) -> Self {
+        Self::build(origin, Duration::from_secs(20), address, certificate)
+    }
+
+    fn build(origin: &str, timeout: Duration, address: SocketAddr, certificate: &str) -> Self {
+        let url: Url = origin.parse().unwrap();
         let tls = pinned_client(&[Certificate::from_text(certificate.as_bytes()).unwrap()]).unwrap();
         let http = reqwest::Client::builder()
             .no_proxy()
-            .resolve(HOST, proxy)
+            .resolve(url.host_str().unwrap(), address)
             .redirect(Policy::none())
             .pool_max_idle_per_host(0)
             .timeout(timeout)
             .tls_backend_preconfigured(tls);
-        Self { http: http.build().unwrap(), cookies: Some(BTreeMap::new()) }
+        Self { http: http.build().unwrap(), origin: origin.to_owned(), cookies: Some(BTreeMap::new()) }
     }
 
     pub fn without_cookies(self) -> Self {
         Self { cookies: None, ..self }
     }
 
+    /// `path` may also be a whole URL.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("https://{HOST}{path}"))
+        let origin = if path.starts_with('/') { &self.origin } else { "" };
+        self.http.request(method, format!("{origin}{path}"))
     }
 
     fn send(&mut self, mut request: RequestBuilder) -> Result<Page> {
@@ -103,7 +142,8 @@ impl Browser {
 
     /// Sets [`PASSWORD`], and the second factor that Kanidm asks of every person.
     pub fn follow_reset_link(&mut self, link: &str) -> Result<Totp> {
-        let token = link.trim().strip_prefix(&format!("https://{HOST}/ui/reset?token=")).context("not a reset link")?;
+        let token =
+            link.trim().strip_prefix(&format!("{}/ui/reset?token=", self.origin)).context("not a reset link")?;
         let session = self.post("/v1/credential/_exchange_intent", &json!(token))?[0].take();
         let mut update = |change: Value| self.post("/v1/credential/_update", &json!([change, session]));
         update(json!({"password": PASSWORD}))?;
@@ -134,17 +174,27 @@ impl Browser {
         Ok(())
     }
 
-    /// Logs in to the example's wiki through Kanidm's pages, and returns what the wiki learns of the person.
-    pub fn log_in_to_wiki(&mut self, account: &str, totp: &Totp, client_secret: &str) -> Result<Value> {
-        let back = "https://wiki.example.com/oauth2/callback";
-        let mut query = Serializer::new(String::new());
-        query.extend_pairs([("client_id", "wiki"), ("response_type", "code"), ("state", "s"), ("redirect_uri", back)]);
-        query.extend_pairs([
-            ("scope", "openid email"),
-            ("code_challenge", CHALLENGE),
-            ("code_challenge_method", "S256"),
-        ]);
-        self.get(&format!("/ui/oauth2?{}", query.finish()))?;
+    /// Takes these steps of a login after its first, and returns the state that it is then in.
+    pub fn login_state(&mut self, account: &str, steps: &[Value]) -> Result<Value> {
+        let first = json!({"init2": {"username": account, "issue": "token", "privileged": false}});
+        let mut state = Value::Null;
+        for step in [&first].into_iter().chain(steps) {
+            state = self.post("/v1/auth", &json!({"step": step}))?["state"].take();
+            if !state["denied"].is_null() {
+                break;
+            }
+        }
+        Ok(state)
+    }
+
+    /// Where a page sends the browser next.
+    pub fn redirect(&mut self, url: &str) -> Result<Url> {
+        self.send(self.request(Method::GET, url))?.location()
+    }
+
+    /// Follows an application's link to Kanidm, logs in there, and returns the link back.
+    pub fn authorize(&mut self, url: &str, account: &str, totp: &Totp) -> Result<Url> {
+        self.get(url)?;
         self.send(self.form("/ui/login/begin", &[("username", account)]))?;
         self.send(self.form("/ui/login/totp", &[("totp", &totp.code().to_string())]))?;
         self.send(self.form("/ui/login/pw", &[("password", PASSWORD)]))?;
@@ -154,23 +204,50 @@ impl Browser {
             let token = rest.split('"').next().unwrap_or_default();
             page = self.send(self.form("/ui/oauth2/consent", &[("consent_token", token)]))?;
         }
-        let location: Url = page.headers.get("location").context("no way back to the wiki")?.to_str()?.parse()?;
-        let (_, code) = location.query_pairs().find(|(key, _)| key == "code").context("no code")?;
+        page.location()
+    }
 
-        // The wiki's own calls have no cookie.
-        let mut wiki = Self { http: self.http.clone(), cookies: None };
-        let fields = [
-            ("grant_type", "authorization_code"),
-            ("code", &code),
-            ("redirect_uri", back),
-            ("code_verifier", VERIFIER),
-        ];
-        let tokens: Value = serde_json::from_str(
-            &wiki.send(wiki.form("/oauth2/token", &fields).basic_auth("wiki", Some(client_secret)))?.body,
-        )?;
+    /// Logs in to an application through Kanidm's pages, and returns the tokens that it gets.
+    pub fn tokens(&mut self, app: &App<'_>, account: &str, totp: &Totp) -> Result<Value> {
+        let mut query = Serializer::new(String::new());
+        query.extend_pairs([
+            ("client_id", app.id),
+            ("response_type", "code"),
+            ("state", "s"),
+            ("redirect_uri", app.back),
+        ]);
+        query.extend_pairs([("scope", app.scope), ("code_challenge", CHALLENGE), ("code_challenge_method", "S256")]);
+        let location = self.authorize(&format!("/ui/oauth2?{}", query.finish()), account, totp)?;
+        let (_, code) = location.query_pairs().find(|(key, _)| key == "code").context("no code")?;
+        let grant = ("grant_type", "authorization_code");
+        self.exchange(app, &[grant, ("code", &code), ("redirect_uri", app.back), ("code_verifier", VERIFIER)])
+    }
+
+    /// An application's own call for tokens.
+    pub fn exchange(&self, app: &App<'_>, fields: &[(&str, &str)]) -> Result<Value> {
+        let request = match app.secret {
+            Some(secret) => self.form("/oauth2/token", fields).basic_auth(app.id, Some(secret)),
+            None => self.form("/oauth2/token", &[fields, &[("client_id", app.id)]].concat()),
+        };
+        self.as_app(request)
+    }
+
+    /// What an application learns of a person with its access token.
+    pub fn user_info(&self, app: &App<'_>, tokens: &Value) -> Result<Value> {
         let token = tokens["access_token"].as_str().context("no access token")?;
-        Ok(serde_json::from_str(
-            &wiki.send(wiki.request(Method::GET, "/oauth2/openid/wiki/userinfo").bearer_auth(token))?.body,
-        )?)
+        self.as_app(self.request(Method::GET, &format!("/oauth2/openid/{}/userinfo", app.id)).bearer_auth(token))
+    }
+
+    /// An application's own calls have no cookie.
+    fn as_app(&self, request: RequestBuilder) -> Result<Value> {
+        let mut app = Self { http: self.http.clone(), origin: self.origin.clone(), cookies: None };
+        Ok(serde_json::from_str(&app.send(request)?.body)?)
+    }
+
+    /// Logs in to the example's wiki, and returns what that learns of the person.
+    pub fn log_in_to_wiki(&mut self, account: &str, totp: &Totp, client_secret: &str) -> Result<Value> {
+        let wiki = App::wiki(client_secret);
+        let tokens = self.tokens(&wiki, account, totp)?;
+        self.user_info(&wiki, &tokens)
     }
 }

@@ -196,10 +196,11 @@ impl Site {
         self.kubectl.put_secret("idm-tls", &json!({"tls.crt": self.tls.certificate, "tls.key": self.tls.key})).unwrap();
     }
 
-    /// The example manifest with a merge patch.
+    /// The example manifest, with the default policy for identities, and with a merge patch.
     pub fn manifest(patch: &Value) -> Value {
         let example = std::fs::read_to_string(repository("examples/kanidm.yaml")).unwrap();
-        merged(merged(serde_saphyr::from_str(&example).unwrap(), &json!({"spec": {"image": *IMAGE}})), patch)
+        let base = json!({"spec": {"image": *IMAGE, "identityPolicy": null}});
+        merged(merged(serde_saphyr::from_str(&example).unwrap(), &base), patch)
     }
 
     pub fn apply(&self, patch: &Value) {

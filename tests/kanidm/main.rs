@@ -16,6 +16,7 @@ mod identities;
 mod joining;
 mod lab;
 mod large;
+mod lifecycle;
 mod node;
 mod nodes;
 mod operating;
@@ -78,6 +79,7 @@ fn main() {
     let ldap = (backups::ldif::LDAPMODIFY, "needs the lab and OpenLDAP's ldapmodify; run tests/lab/e2e");
     let traefik = (traefik::VARIABLE, "needs the lab and Traefik; run tests/lab/e2e");
     let mail = (identities::mail::VARIABLE, "needs the lab and kanidm-mail-sender; run tests/lab/e2e");
+    let apps = (lifecycle::apps::VARIABLE, "needs the lab and oauth2-proxy; run tests/lab/e2e");
     let release = (release::SOURCE, "needs the lab, this repository's history and Kanidm 1.10.5; run tests/lab/e2e");
     // The longest come first, so that none is left to run by itself.
     let suites = [
@@ -86,6 +88,12 @@ fn main() {
         ("e2e::backups::repositories", backups::repositories::TESTS, lab),
         ("e2e::reviewing::proof", reviewing::proof::TESTS, cluster),
         ("e2e::reviewing::existing", reviewing::existing::TESTS, cluster),
+        ("e2e::lifecycle::story", lifecycle::story::TESTS, mail),
+        ("e2e::lifecycle::withdrawal", lifecycle::withdrawal::TESTS, ldap),
+        ("e2e::lifecycle::renames", lifecycle::renames::TESTS, cluster),
+        ("e2e::lifecycle::leavers", lifecycle::leavers::TESTS, lab),
+        ("e2e::lifecycle::apps", lifecycle::apps::TESTS, apps),
+        ("e2e::lifecycle::brake", lifecycle::brake::TESTS, cluster),
         ("e2e::lab", lab::TESTS, lab),
         ("e2e::large", large::in_pods::TESTS, lab),
         ("e2e::disks", disks::TESTS, lab),

@@ -147,6 +147,11 @@ storage:
 - {rule: value-invalid, field: spec.mailSender,
    spec: {image: "kanidm/server:1.9.4", mailSender: {relay: "smtps://a.example.com", fromAddress: a@example.com, credentialsSecret: {name: a}}}}
 - {rule: value-invalid, field: spec.domainAppearance.image.url, spec: {domainAppearance: {image: {url: logo.svg}}}}
+- {rule: value-invalid, field: spec.identityPolicy.deletionBrake.count, spec: {identityPolicy: {deletionBrake: {count: -1}}}}
+- {rule: value-invalid, field: spec.identityPolicy.deletionBrake.windowMinutes, spec: {identityPolicy: {deletionBrake: {count: 1, windowMinutes: 0}}}}
+- {rule: value-invalid, field: spec.domainSettings.ldapBaseDn, spec: {domainSettings: {ldapBaseDn: "DC=example, DC=com"}}}
+- {rule: value-invalid, field: "spec.domainSettings.passwordBadlist[0]", spec: {domainSettings: {passwordBadlist: [""]}}}
+- {rule: value-invalid, field: spec.service.ldapPort, spec: {ldapPortName: ldaps, service: {ldapPort: 8443}}}
 
 - {rule: decode-failed, field: "spec.replicaGroups[0].replicas", spec: {replicaGroups: [{name: a, replicas: two}]}}
 - {rule: decode-failed, field: "spec.replicaGroups[0].role", spec: {replicaGroups: [{name: a, replicas: 1, role: WriteReplica}]}}

@@ -9,7 +9,7 @@ use kaniward_api::{
     finding::{excuse_existing, quote},
     identity::{DeletionPolicy, Kind, Spec, Target, UniqueValue, record::Record, reserved},
     kaniop::LEGACY_PLURAL,
-    rules::{check_identity, check_identity_transition, markers::check_markers},
+    rules::{check_identity, check_identity_transition, check_removed_fields, markers::check_markers},
     tenancy::{self, Access},
 };
 use kaniward_index::{Identity, Index, Key};
@@ -49,9 +49,10 @@ pub fn validate(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index)
     let old_meta = decode(&request.old_object, "metadata").unwrap_or_default();
     let old_target = Target::of(&request.namespace, request.name(), &old["spec"]);
     let mut earlier = check_markers(&old_meta);
-    earlier.extend(
-        Spec::decode(kind, old).into_iter().flat_map(|old| check_identity(&old_meta, &old_target, &old, version)),
-    );
+    if let Ok(old) = Spec::decode(kind, old) {
+        earlier.extend(check_identity(&old_meta, &old_target, &old, version));
+        findings.extend(check_removed_fields(&old, &spec, index.policy(&target.kanidm)));
+    }
     findings.extend(check_markers(meta));
     let mut findings = excuse_existing(findings, earlier);
     findings.extend(check_identity_transition(&request.namespace, request.name(), old, &request.object["spec"]));
@@ -74,6 +75,7 @@ fn check_unique(request: &Request, kind: Kind, target: &Target, spec: &Spec, ind
         let may_have_it = |holder: &Arc<Identity>| {
             !holder.is_terminating()
                 && holder.target != *target
+                && spec.renamed_from().as_ref() != Some(&holder.target.entry)
                 && !holder.status.is_beaten()
                 && !holder.status.is_refused()
         };

@@ -55,3 +55,12 @@ pub enum Purpose {
     Readonly,
     Readwrite,
 }
+
+/// How a new person gets the link for setting their credentials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum BootstrapDelivery {
+    Event,
+    Email,
+}

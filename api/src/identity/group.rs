@@ -9,7 +9,7 @@ use super::{
     status::IdentityStatus,
 };
 
-/// The desired state of a group. What is omitted is left alone.
+/// The desired state of a group. A field that it never had is left alone.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "kaniop.rs",
@@ -32,20 +32,44 @@ use super::{
 pub struct GroupSpec {
     /// The Kanidm that holds the entry. It cannot be changed.
     pub kanidm_ref: KanidmRef,
-    /// The entry's name. The default is this resource's. It cannot be changed.
+    /// The entry's name. The default is this resource's. Changing it needs renamedFrom.
     pub kanidm_name: Option<String>,
+    /// The name that the entry had. It is renamed, and keeps its UUID, credentials and memberships.
+    pub renamed_from: Option<String>,
     /// What deleting this resource does to the entry. By default it is deleted only if it was created for it.
     pub deletion_policy: Option<DeletionPolicy>,
+    /// What it is for. An empty text removes the description.
+    pub description: Option<String>,
     /// The name or SPN of the group or account that may edit its members.
     pub entry_managed_by: Option<String>,
-    /// The names or SPNs of all its members. An empty list empties the group.
+    /// The names or SPNs of its members. Any other is removed, unless membersPolicy is Additive.
     pub members: Option<Vec<String>>,
+    /// With Additive, members that were added in Kanidm stay, and only those that leave members go. The default is Exact.
+    pub members_policy: Option<MembersPolicy>,
     /// Mail addresses, the primary one first.
     pub mail: Option<Vec<String>>,
     /// Makes it a POSIX group, even if empty.
     pub posix_attributes: Option<PosixGroup>,
     /// Rules for its members' accounts. A key that is omitted here goes back to Kanidm's default for this group.
     pub account_policy: Option<AccountPolicy>,
+}
+
+impl GroupSpec {
+    /// Whether it may have members that it does not list.
+    pub fn is_additive(&self) -> bool {
+        self.members_policy == Some(MembersPolicy::Additive)
+    }
+}
+
+/// The most members that an additive group may list. Each is noted in an annotation, which has room for 256 KiB.
+pub const MAX_ADDITIVE_MEMBERS: usize = 5000;
+
+/// What happens to members that a group does not list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[allow(missing_docs)]
+pub enum MembersPolicy {
+    Exact,
+    Additive,
 }
 
 /// The POSIX side of a group.

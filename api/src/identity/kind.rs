@@ -83,9 +83,13 @@ impl Kind {
     /// The fields of the status that it has beyond the common ones.
     pub fn status_fields(self) -> &'static [&'static str] {
         match self {
-            Self::Person => &["gid", "resetLinkSecret"],
+            Self::Person => {
+                &["gid", "resetLinkSecret", "credentialState", "credentialBootstrap", "managedSshPublicKeyTags"]
+            }
             Self::Group => &["gid"],
-            Self::OAuth2Client => &["secretName", "image", "origin", "scopeMap", "supScopeMap", "claimsMap"],
+            Self::OAuth2Client => {
+                &["secretName", "issuerUrl", "image", "origin", "scopeMap", "supScopeMap", "claimsMap"]
+            }
             Self::ServiceAccount => &["gid", "credentialsSecret", "apiTokens"],
         }
     }

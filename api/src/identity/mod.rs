@@ -3,6 +3,7 @@
 //! Doc comments on fields are what `kubectl explain` shows, up to about 200 characters.
 
 mod common;
+mod fields;
 mod group;
 mod kind;
 mod oauth2;
@@ -13,6 +14,7 @@ mod service_account;
 mod spec;
 mod status;
 mod target;
+pub mod template;
 
 pub use common::*;
 pub use group::*;

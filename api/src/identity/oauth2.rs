@@ -14,8 +14,10 @@ use crate::{kanidm::Image, names::Map};
 pub const CLIENT_ID_KEY: &str = "CLIENT_ID";
 /// The key of its secret.
 pub const CLIENT_SECRET_KEY: &str = "CLIENT_SECRET";
+/// The key of the URL that its tokens name as their issuer.
+pub const ISSUER_URL_KEY: &str = "ISSUER_URL";
 
-/// The desired state of an OAuth2 client. What is omitted is left alone.
+/// The desired state of an OAuth2 client. A field that it never had is left alone.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "kaniop.rs",
@@ -32,18 +34,23 @@ pub const CLIENT_SECRET_KEY: &str = "CLIENT_SECRET";
     printcolumn = r#"{"name": "Public", "type": "string", "jsonPath": ".spec.public"}"#,
     printcolumn = r#"{"name": "Secret", "type": "string", "jsonPath": ".status.secretName"}"#,
     printcolumn = r#"{"name": "Ready", "type": "boolean", "jsonPath": ".status.ready"}"#,
+    printcolumn = r#"{"name": "Issuer", "type": "string", "jsonPath": ".status.issuerUrl"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct OAuth2ClientSpec {
     /// The Kanidm that holds the entry. It cannot be changed.
     pub kanidm_ref: KanidmRef,
-    /// The entry's name. The default is this resource's. It cannot be changed.
+    /// The entry's name. The default is this resource's. Changing it needs renamedFrom.
     pub kanidm_name: Option<String>,
+    /// The name that the entry had. It is renamed, and keeps its UUID, credentials and memberships.
+    pub renamed_from: Option<String>,
     /// What deleting this resource does to the entry. By default it is deleted only if it was created for it.
     pub deletion_policy: Option<DeletionPolicy>,
     /// The name that is shown.
     pub displayname: String,
+    /// What it is for. An empty text removes the description.
+    pub description: Option<String>,
     /// The URL to which Kanidm's list of applications links.
     pub origin: String,
     /// Every URL to which a login may return.
@@ -68,9 +75,13 @@ pub struct OAuth2ClientSpec {
     pub jwt_legacy_crypto_enable: Option<bool>,
     /// Whether people are spared the consent page. Kanidm allows that only for a confidential client.
     pub disable_consent_prompt: Option<bool>,
+    /// How many seconds a refresh token lasts. Kanidm's default is 16 hours.
+    pub refresh_token_expiry: Option<i64>,
+    /// The name of its Secret. The default is this resource's name followed by -kanidm-oauth2-credentials.
+    pub secret_name: Option<String>,
     /// Replaces the client secret at intervals.
     pub secret_rotation: Option<Rotation>,
-    /// More labels and annotations for the Secret. Kaniward's own win.
+    /// More labels, annotations and keys for the Secret. Kaniward's own win.
     pub secret_template: Option<SecretTemplate>,
     /// More keys for the Secret, with the same values.
     pub secret_key_aliases: Option<SecretKeyAliases>,
@@ -82,6 +93,11 @@ impl OAuth2ClientSpec {
     /// Whether it has no secret.
     pub fn is_public(&self) -> bool {
         self.public == Some(true)
+    }
+
+    /// Its Secret, for the client called `resource`.
+    pub fn secret_name(&self, resource: &str) -> String {
+        self.secret_name.clone().unwrap_or_else(|| client_secret_name(resource))
     }
 }
 
@@ -128,7 +144,7 @@ pub enum JoinStrategy {
     Array,
 }
 
-/// Metadata for a Secret.
+/// Additions to a Secret.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretTemplate {
@@ -136,6 +152,9 @@ pub struct SecretTemplate {
     pub labels: Option<Map>,
     /// Annotations.
     pub annotations: Option<Map>,
+    /// Keys, in whose values $(CLIENT_ID), $(CLIENT_SECRET), $(ISSUER_URL), $(DISCOVERY_URL), $(AUTHORIZATION_URL),
+    /// $(TOKEN_URL) and $(USERINFO_URL) are filled in.
+    pub data: Option<Map>,
 }
 
 /// More keys for a client's Secret.
@@ -148,7 +167,7 @@ pub struct SecretKeyAliases {
     pub client_secret: Option<Vec<String>>,
 }
 
-/// The Secret of the client called `resource`.
+/// The default Secret of the client called `resource`.
 pub fn client_secret_name(resource: &str) -> String {
     format!("{resource}-kanidm-oauth2-credentials")
 }

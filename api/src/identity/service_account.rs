@@ -8,8 +8,9 @@ use super::{
     common::{DeletionPolicy, KanidmRef, PosixAccount, Purpose, Rotation},
     status::IdentityStatus,
 };
+use crate::names::Map;
 
-/// The desired state of a service account. What is omitted is left alone.
+/// The desired state of a service account. A field that it never had is left alone.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "kaniop.rs",
@@ -32,15 +33,21 @@ use super::{
 pub struct ServiceAccountSpec {
     /// The Kanidm that holds the entry. It cannot be changed.
     pub kanidm_ref: KanidmRef,
-    /// The entry's name. The default is this resource's. It cannot be changed.
+    /// The entry's name. The default is this resource's. Changing it needs renamedFrom.
     pub kanidm_name: Option<String>,
+    /// The name that the entry had. It is renamed, and keeps its UUID, credentials and memberships.
+    pub renamed_from: Option<String>,
     /// What deleting this resource does to the entry. By default it is deleted only if it was created for it.
     pub deletion_policy: Option<DeletionPolicy>,
     /// What the account is.
     pub service_account_attributes: ServiceAccountAttributes,
     /// Makes it a POSIX account, even if empty.
     pub posix_attributes: Option<PosixAccount>,
-    /// All its API tokens; any other is revoked. If omitted, tokens stay and their Secrets are deleted.
+    /// Locks the account and takes its SSH keys away, for as long as this is true.
+    pub disabled: Option<bool>,
+    /// SSH public keys, by tag. Keys that were added in Kanidm under other tags stay.
+    pub ssh_public_keys: Option<Map>,
+    /// All its API tokens; any other is revoked. Omitting it deletes their Secrets.
     pub api_tokens: Option<Vec<ApiToken>>,
     /// Whether Kanidm makes it a password, which is kept in a Secret. The default is false.
     pub generate_credentials: Option<bool>,
@@ -67,7 +74,7 @@ pub struct ServiceAccountAttributes {
     pub account_expire: Option<String>,
 }
 
-/// An API token. Any change issues a new one.
+/// An API token. Any change but one of ldap issues a new one.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ApiToken {
@@ -79,6 +86,16 @@ pub struct ApiToken {
     pub expiry: Option<String>,
     /// The Secret that holds it. The default is this resource's name, the label and api-token, joined by hyphens.
     pub secret_name: Option<String>,
+    /// Adds the keys url, baseDn, bindDn and ca.crt to that Secret, even if empty. The token is the bind password.
+    pub ldap: Option<LdapBind>,
+}
+
+/// How an application reaches LDAP.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LdapBind {
+    /// The ldaps:// URL. The default host is the Service if the certificate is for that, and otherwise the origin's.
+    pub url: Option<String>,
 }
 
 impl ApiToken {

@@ -10,7 +10,7 @@ use super::{
     person::PersonSpec,
     service_account::ServiceAccountSpec,
 };
-use crate::{DecodeError, decode};
+use crate::{DecodeError, decode, names::Map};
 
 /// The spec of any of the four kinds.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +66,35 @@ impl Spec {
         let id = id
             .map(|id| UniqueValue { field: "spec.posixAttributes.gidnumber".to_owned(), text: format!("the id {id}") });
         mail.iter().flatten().enumerate().map(address).chain(id).collect()
+    }
+
+    /// The name that its entry had, as Kanidm stores it.
+    pub fn renamed_from(&self) -> Option<String> {
+        let name = match self {
+            Self::Person(spec) => &spec.renamed_from,
+            Self::Group(spec) => &spec.renamed_from,
+            Self::OAuth2Client(spec) => &spec.renamed_from,
+            Self::ServiceAccount(spec) => &spec.renamed_from,
+        };
+        name.as_ref().map(|name| name.to_lowercase())
+    }
+
+    /// Whether it is an account that must be locked.
+    pub fn is_disabled(&self) -> bool {
+        match self {
+            Self::Person(spec) => spec.disabled == Some(true),
+            Self::ServiceAccount(spec) => spec.disabled == Some(true),
+            Self::Group(_) | Self::OAuth2Client(_) => false,
+        }
+    }
+
+    /// An account's SSH public keys, by tag.
+    pub fn ssh_public_keys(&self) -> Option<&Map> {
+        match self {
+            Self::Person(spec) => spec.ssh_public_keys.as_ref(),
+            Self::ServiceAccount(spec) => spec.ssh_public_keys.as_ref(),
+            Self::Group(_) | Self::OAuth2Client(_) => None,
+        }
     }
 
     /// What the user has chosen for the entry when the resource goes.

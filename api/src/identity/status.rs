@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::Purpose;
+use super::common::{BootstrapDelivery, Purpose};
 use crate::kanidm::ImageStatus;
 
 /// The fields of [`IdentityStatus`] that every kind has.
@@ -34,6 +34,14 @@ pub struct IdentityStatus {
     pub gid: Option<i64>,
     /// The Secret with the credential reset link that was last asked for.
     pub reset_link_secret: Option<String>,
+    /// Whether the person has a password or a passkey: present or absent.
+    pub credential_state: Option<String>,
+    /// How far the invitation by mail is.
+    pub credential_bootstrap: Option<BootstrapStatus>,
+    /// The tags of the SSH public keys that came from the spec.
+    pub managed_ssh_public_key_tags: Option<Vec<String>>,
+    /// The issuer of the client's tokens.
+    pub issuer_url: Option<String>,
     /// The Secret with the client's id and secret.
     pub secret_name: Option<String>,
     /// The logo that was last uploaded.
@@ -88,4 +96,22 @@ pub struct ApiTokenStatus {
     pub secret_name: String,
     /// What identifies it in Kanidm.
     pub token_id: String,
+}
+
+/// How far a person's invitation is.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BootstrapStatus {
+    /// pending, tokenIssued, or complete once the person has had a credential.
+    pub state: Option<String>,
+    /// How the link is sent.
+    pub delivery_method: Option<BootstrapDelivery>,
+    /// When the last mail was queued.
+    pub email_queued_at: Option<String>,
+    /// When its link stops working.
+    pub token_expires_at: Option<String>,
+    /// The value of the annotation kaniop.rs/credential-bootstrap-resend-revision that it was sent for.
+    pub last_queued_resend_revision: Option<i64>,
+    /// Why none can be sent: MailSenderNotConfigured or MissingEmail.
+    pub delivery_error: Option<String>,
 }

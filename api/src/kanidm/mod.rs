@@ -2,6 +2,7 @@
 //!
 //! Doc comments on fields are what `kubectl explain` shows, up to about 200 characters.
 
+mod directory;
 mod external;
 mod features;
 mod replication;
@@ -10,6 +11,7 @@ mod spec;
 mod status;
 mod storage;
 
+pub use directory::*;
 pub use external::*;
 pub use features::*;
 pub use replication::*;
@@ -72,6 +74,11 @@ impl KanidmSpec {
     /// The name of the HTTPS port.
     pub fn port_name(&self) -> &str {
         self.port_name.as_deref().unwrap_or("https")
+    }
+
+    /// The port on which the Service offers LDAPS.
+    pub fn ldap_port(&self) -> i32 {
+        self.service.as_ref().and_then(|service| service.ldap_port).unwrap_or(layout::LDAP_PORT.into())
     }
 
     /// The claim template, if the data is on claims that outlive their pods.

@@ -19,6 +19,8 @@ pub struct Service {
     /// Active sends all clients to one server. Affinity spreads them, and a proxy must then be sticky. The default is
     /// Active with ingress, regionIngress or gateway, and otherwise Affinity.
     pub routing: Option<Routing>,
+    /// The port for LDAPS, such as 636. The default is 3636. It needs ldapPortName.
+    pub ldap_port: Option<i32>,
     /// Annotations for the Service, the certificate Secrets, and the admin Secret if Kaniward made it.
     pub annotations: Option<Map>,
     /// More labels.

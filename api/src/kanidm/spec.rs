@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    directory::{DomainSettings, IdentityPolicy},
     external::External,
     features::{Backup, Bootstrap, DomainAppearance, MailSender, Snapshots},
     replication::{ExternalNode, ReplicaGroup},
@@ -89,6 +90,10 @@ pub struct KanidmSpec {
     /// The other namespaces that may also manage built-in entries, and take over entries that already exist. The
     /// default is none.
     pub adoption_namespace_selector: Option<LabelSelector>,
+    /// How changes to identities reach the directory.
+    pub identity_policy: Option<IdentityPolicy>,
+    /// The LDAP base DN, POSIX binds, self-service recovery and the password badlist.
+    pub domain_settings: Option<DomainSettings>,
     /// Scheduled backups, to /data/backups on each server that takes writes.
     pub backup: Option<Backup>,
     /// Where the data comes from while no volume has any. At any other time it has no effect, so it can stay.

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::replication::Role;
+use super::{directory::DomainSettings, replication::Role};
 
 /// The observed state of a Kanidm.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -45,6 +45,8 @@ pub struct KanidmStatus {
     pub active_server: Option<String>,
     /// The logo that was last uploaded.
     pub domain_appearance_image: Option<ImageStatus>,
+    /// The settings that Kaniward has given the domain.
+    pub domain_settings: Option<DomainSettings>,
     /// The mail sender, if the spec asks for one.
     pub mail_sender: Option<MailSenderStatus>,
 }

@@ -7,7 +7,7 @@ use super::{checker::Checker, syntax};
 use crate::{KanidmSpec, Rule, finding::quote, kanidm::External, without_nulls};
 
 /// The fields that mean something without servers of ours, beside the namespace selectors.
-const FIELDS: [&str; 3] = ["domain", "origin", "external"];
+const FIELDS: [&str; 4] = ["domain", "origin", "external", "identityPolicy"];
 
 pub(super) fn check(check: &mut Checker, spec: &KanidmSpec, external: &External) {
     let is_plain =

@@ -6,6 +6,7 @@
 mod backup;
 mod checker;
 mod containers;
+mod directory;
 mod domain;
 mod external;
 mod features;
@@ -26,7 +27,7 @@ mod variables;
 
 pub use backup::{check_backup, check_break_glass, check_restore, check_restore_target, rival_restore};
 pub use domain::is_domain;
-pub use identity::{check_identity, check_identity_transition};
+pub use identity::{check_identity, check_identity_transition, check_removed_fields};
 pub use replication::{MAX_PEERS, peer_certificate};
 pub use repository::{check_record, check_repository, check_schedule};
 pub use transition::check_transition;
@@ -42,6 +43,7 @@ const FIRST_COUNT: &str = "spec.replicaGroups[0].replicas";
 /// Everything that is wrong with the spec of a Kanidm called `name`.
 pub fn check_kanidm(name: &str, spec: &KanidmSpec) -> Findings {
     let mut checker = Checker::default();
+    directory::check(&mut checker, spec);
     if let Some(external) = &spec.external {
         domain::check(&mut checker, name, spec);
         external::check(&mut checker, spec, external);

@@ -23,6 +23,16 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
             check.invalid(field, "this is the name of the replication port", "Choose another");
         }
     }
+    if let Some(port) = spec.service.as_ref().and_then(|service| service.ldap_port) {
+        let field = "spec.service.ldapPort";
+        check.range(field, Some(port), PORTS);
+        if port == i32::from(layout::HTTPS_PORT) {
+            check.invalid(field, "HTTPS has that port", "Use 636, or omit it");
+        }
+        if spec.ldap_port_name.is_none() {
+            check.warn(Rule::ValueIgnored, field, "LDAPS is off", "Set ldapPortName");
+        }
+    }
     if spec.ldap_port_name.as_deref() == Some(spec.port_name()) {
         let problem = format!("{} is the name of the HTTPS port", quote(spec.port_name()));
         check.invalid("spec.ldapPortName", problem, "Choose another, such as ldaps");

@@ -147,6 +147,40 @@ pub(super) const TIME: Syntax = Syntax {
     test: |text| text.parse::<jiff::Timestamp>().is_ok_and(|time| time.as_second() >= 0),
 };
 
+pub(super) const BASE_DN: Syntax = Syntax {
+    noun: "base DN",
+    remedy: "Use parts such as dc=example, o=example or ou=example, in lower-case letters and digits, joined by commas",
+    test: |text| {
+        let is_value = |value: &str| {
+            value.starts_with(|c: char| c.is_ascii_lowercase())
+                && value.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+        };
+        let is_part = |(key, value)| ["dc", "o", "ou"].contains(&key) && is_value(value);
+        text.split(',').all(|part| part.split_once('=').is_some_and(is_part))
+    },
+};
+
+/// Kanidm shows a key after its tag and a colon, so a tag must not have one.
+pub(super) const SSH_TAG: Syntax = Syntax {
+    noun: "tag",
+    remedy: "Use one line of at most 100 bytes, without \": \"",
+    test: |text| text.len() <= 100 && ONE_LINE.accepts(text) && !text.contains(": "),
+};
+
+/// A line of a `.pub` file. Kanidm itself checks the key in it.
+pub(super) const SSH_KEY: Syntax = Syntax {
+    noun: "SSH public key",
+    remedy: "Use the one line of a .pub file, such as \"ssh-ed25519 AAAA... comment\"",
+    test: |text| {
+        let mut words = text.split_whitespace();
+        let is_type = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
+        let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+        text.trim().lines().count() == 1
+            && words.next().is_some_and(is_type)
+            && words.next().is_some_and(|key| key.starts_with("AAAA") && key.chars().all(is_base64))
+    },
+};
+
 /// What Kanidm 1.11 takes for a scope.
 pub(super) const SCOPE: Syntax = Syntax {
     noun: "scope",

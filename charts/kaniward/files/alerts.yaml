@@ -84,6 +84,13 @@ groups:
         annotations:
           summary: Drift in the directory of {{ $labels.namespace }}/{{ $labels.kanidm }} goes uncorrected
           runbook_url: RUNBOOK#kanidmdirectorynotsynced
+      - alert: KanidmDeletionsHeld
+        expr: max by (namespace, kanidm) (kaniop_deletions_held) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: More identities were deleted from {{ $labels.namespace }}/{{ $labels.kanidm }} than its brake allows
+          runbook_url: RUNBOOK#kanidmdeletionsheld
       - alert: KanidmGrantReverted
         expr: sum by (namespace, kanidm) (increase(kaniop_reverted_grants_total[1h])) > 0
         labels: {severity: warning}

@@ -1,10 +1,11 @@
-//! Calls on the domain's own entry.
+//! Calls on the domain's own entry, and on its password badlist.
 
 use kaniward_directory::{Attribute, Entry};
-use serde_json::json;
+use reqwest::Method;
+use serde_json::{Value, json};
 
 use super::{
-    call::{self, Command, Query, Request},
+    call::{self, Body, Command, Query, Request},
     wire::{self, attribute_name},
 };
 use crate::{Error, agent::Database, image::Image};
@@ -33,8 +34,37 @@ pub(super) fn identify() -> Query<(Database, Option<String>)> {
 
 /// Sets the name on Kanidm's pages.
 pub fn set_display_name(name: &str) -> Command<()> {
-    let route = format!("{ROUTE}/_attr/{}", attribute_name(Attribute::DomainDisplayName));
-    Command(Request::put(route, json!([name])), call::json)
+    set(Attribute::DomainDisplayName, Some(name))
+}
+
+/// Sets an attribute, or with no value removes it.
+pub fn set(attribute: Attribute, value: Option<&str>) -> Command<()> {
+    let route = format!("{ROUTE}/_attr/{}", attribute_name(attribute));
+    let request = match value {
+        Some(value) => Request::put(route, json!([value])),
+        None => Request::new(Method::DELETE, route, Body::Json(Value::Null)),
+    };
+    Command(request, call::json)
+}
+
+/// The passwords that nobody may choose, in lower case.
+pub fn badlist() -> Query<Vec<String>> {
+    Query(Request::get(badlist_route()), |reply| Ok(reply?.json::<Option<_>>()?.unwrap_or_default()))
+}
+
+/// Adds to those.
+pub fn add_to_badlist(words: &[String]) -> Command<()> {
+    Command(Request::post(badlist_route(), json!(words)), call::json)
+}
+
+/// Removes some of those. Nothing if there are none to remove, since Kanidm would take that to mean all.
+pub fn remove_from_badlist(words: &[String]) -> Option<Command<()>> {
+    let request = Request::new(Method::DELETE, badlist_route(), Body::Json(json!(words)));
+    (!words.is_empty()).then_some(Command(request, call::json))
+}
+
+fn badlist_route() -> String {
+    format!("/v1/system/_attr/{}", attribute_name(Attribute::PasswordBadlist))
 }
 
 /// Sets the logo on Kanidm's pages.

@@ -50,6 +50,11 @@ pub fn with_ids(ids: &[String]) -> Query<Vec<Entry>> {
     search(&json!({"or": ids.iter().map(has_id).collect::<Vec<_>>()}))
 }
 
+/// The mails to an address that Kanidm still keeps, sent or not. Their content is not read.
+pub fn messages_to(address: &str) -> Query<Vec<Entry>> {
+    search(&json!({"and": [has_class(Class::Message), has_value(Attribute::MailDestination, address)]}))
+}
+
 /// The entries in the recycle bin.
 pub fn recycled() -> Query<Vec<Entry>> {
     Query(Request::get("/v1/recycle_bin"), |reply| reply?.json().map(wire::entries))
@@ -69,7 +74,8 @@ pub fn create(entries: &[NewEntry]) -> Command<()> {
 
 /// The commands that make `changes` to an entry, in order.
 ///
-/// Each change to a scope or claim map has a route of its own. All others go together in as few requests as will fit.
+/// A new SSH key and each change to a scope or claim map have a route of their own. All others go together in as few
+/// requests as will fit.
 pub fn modify(entry: &Entry, changes: &[Change]) -> Vec<Command<()>> {
     let route = |map: &Map| match map {
         Map::Scopes => format!("/v1/oauth2/{}/_scopemap", entry.name()),
@@ -79,6 +85,7 @@ pub fn modify(entry: &Entry, changes: &[Change]) -> Vec<Command<()>> {
     let present = |attribute: Attribute, value: &String| json!({"present": [attribute_name(attribute), value]});
     let mut requests = vec![];
     let mut modifications = vec![];
+    let mut new_keys = vec![];
     for change in changes {
         match change {
             Change::AddClass(class) => modifications.push(json!({"present": [CLASS, class_name(*class)]})),
@@ -89,6 +96,13 @@ pub fn modify(entry: &Entry, changes: &[Change]) -> Vec<Command<()>> {
             Change::Add(attribute, value) => modifications.push(present(*attribute, value)),
             Change::Remove(attribute, value) => {
                 modifications.push(json!({"removed": [attribute_name(*attribute), value]}));
+            }
+            Change::AddSshKey(tag, key) => {
+                let kind = if entry.is(Class::Person) { "person" } else { "service_account" };
+                new_keys.push(Request::post(format!("/v1/{kind}/{}/_ssh_pubkeys", entry.uuid()), json!([tag, key])));
+            }
+            Change::RemoveSshKey(tag) => {
+                modifications.push(json!({"removed": [attribute_name(Attribute::SshKeys), tag]}));
             }
             Change::SetMapping(map, group, values) => {
                 requests.push(Request::post(format!("{}/{group}", route(map)), json!(values)));
@@ -103,7 +117,8 @@ pub fn modify(entry: &Entry, changes: &[Change]) -> Vec<Command<()>> {
         let body = json!({"filter": has_value(Attribute::Uuid, entry.uuid()), "modlist": {"mods": part}});
         requests.push(Request::post("/v1/raw/modify", body));
     }
-    requests.into_iter().map(|request| Command(request, call::json)).collect()
+    // A key may take the tag of one that was just removed.
+    requests.into_iter().chain(new_keys).map(|request| Command(request, call::json)).collect()
 }
 
 /// Moves an entry to the recycle bin.

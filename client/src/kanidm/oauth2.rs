@@ -45,3 +45,8 @@ pub fn upload_logo(client: &str, image: &Image) -> Command<()> {
 fn secret_request(client: &str) -> Request {
     Request::get(format!("/v1/oauth2/{client}/_basic_secret"))
 }
+
+/// Removes a client's logo.
+pub fn delete_logo(client: &str) -> Command<()> {
+    Command(Request::delete(format!("/v1/oauth2/{client}/_image")), call::json)
+}

@@ -80,3 +80,9 @@ pub fn set_unix_password(person: &str, password: &SecretString) -> Command<()> {
 pub fn issue_reset_token(person: &str, seconds: i64) -> Command<ResetToken> {
     Command(Request::get(format!("/v1/person/{person}/_credential/_update_intent/{seconds}")), call::json)
 }
+
+/// Queues a mail to the person's primary address, with a link that lasts this many seconds.
+pub fn mail_reset_link(person: &str, seconds: i64) -> Command<()> {
+    let route = format!("/v1/person/{person}/_credential/_update_intent_send");
+    Command(Request::post(route, json!({"ttl": seconds, "email": null})), call::json)
+}

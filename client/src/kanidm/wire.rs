@@ -50,6 +50,9 @@ names!(
     UnixPassword = "unix_password",
     Passkeys = "passkeys",
     AttestedPasskeys = "attested_passkeys",
+    SshKeys = "ssh_publickey",
+    LoginSessions = "user_auth_token_session",
+    SoftLockExpire = "account_softlock_expire",
     ApiTokenIds = "api_token_session",
     AuthSessionExpiry = "authsession_expiry",
     PrivilegeExpiry = "privilege_expiry",
@@ -67,12 +70,19 @@ names!(
     DisablePkce = "oauth2_allow_insecure_client_disable_pkce",
     LegacyCrypto = "oauth2_jwt_legacy_crypto_enable",
     ConsentPrompt = "oauth2_consent_prompt_enable",
+    RefreshTokenExpiry = "oauth2_refresh_token_expiry",
     ScopeMap = "oauth2_rs_scope_map",
     SupScopeMap = "oauth2_rs_sup_scope_map",
     ClaimMap = "oauth2_rs_claim_map",
     DomainUuid = "domain_uuid",
     DomainName = "domain_name",
     DomainDisplayName = "domain_display_name",
+    LdapBaseDn = "domain_ldap_basedn",
+    AllowPosixBind = "ldap_allow_unix_pw_bind",
+    AllowAccountRecovery = "domain_allow_account_recovery",
+    PasswordBadlist = "badlist_password",
+    MailDestination = "mail_destination",
+    SendAfter = "send_after",
 });
 
 names!(Class, class_name, class_named, {
@@ -87,6 +97,7 @@ names!(Class, class_name, class_named, {
     OAuth2Client = "oauth2_resource_server",
     ConfidentialClient = "oauth2_resource_server_basic",
     PublicClient = "oauth2_resource_server_public",
+    Message = "outbound_message",
 });
 
 /// An entry in a request, with one value for each attribute.
@@ -116,6 +127,9 @@ impl From<RawEntry> for WireEntry {
             Attribute::ApiTokenIds => {
                 Some((Attribute::ApiTokenIds, values.iter().map(|text| token_id(text)).collect()))
             }
+            Attribute::LoginSessions => None,
+            // A key without a comment ends in a space.
+            Attribute::SshKeys => Some((Attribute::SshKeys, values.iter().map(|key| key.trim_end().into()).collect())),
             attribute => Some((attribute, values)),
         });
         let entry = Entry::new(&classes, known);

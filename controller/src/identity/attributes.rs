@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kaniward_api::identity::Kind;
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
-use kaniward_directory::{Change, Context, Entry, Plan, Requirement, Section, differences};
+use kaniward_directory::{Change, Context, Entry, Plan, Requirement, Section, WITHDRAWN, differences};
 
 use super::{
     managed::{Managed, not_read_back},
@@ -24,15 +24,26 @@ use crate::{
 const MAX_NAMES: usize = 20;
 
 /// Brings each section of the spec in line. One that is refused does not hold up the others.
-pub async fn maintain(managed: &mut Managed<'_>) -> Result<(), Failure> {
+///
+/// Returns whether nothing is left to do but wait for other entries.
+pub async fn maintain(managed: &mut Managed<'_>) -> Result<bool, Failure> {
+    let mut is_done = true;
     for section in managed.desired.sections.clone() {
         let outcome = unless_transient(maintain_section(managed, &section).await)?;
-        managed.pass.report.note(section.condition, outcome);
+        is_done &= outcome.as_ref().err().is_none_or(|blocker| blocker.reason == AWAITING_ENTRIES);
+        // It goes with the next pass, so it is only worth a write if it has failed.
+        if section.condition != WITHDRAWN || outcome.is_err() {
+            managed.pass.report.note(section.condition, outcome);
+        }
     }
-    Ok(())
+    Ok(is_done)
 }
 
 async fn maintain_section(managed: &mut Managed<'_>, section: &Section) -> Result<(), Failure> {
+    // A value that Kanidm hides from us would pass for withdrawn.
+    if section.condition == WITHDRAWN && section.needs_manager {
+        managed.directory.manager_of(&managed.entry)?;
+    }
     let Plan { changes, missing } = plan(managed, section);
     if !changes.is_empty() {
         apply(managed, section, &changes).await?;
@@ -58,8 +69,12 @@ async fn apply(managed: &mut Managed<'_>, section: &Section, changes: &[Change])
         Err(blocker) if section.needs_manager => return Err(blocker.into()),
         _ => &directory.connection.operator,
     };
-    // A service account's validity shares its condition with another section, and needs its own back-off.
-    let step = if section.needs_manager { "Validity" } else { section.condition };
+    // A section that only the manager can write may share its condition with another, and needs its own back-off.
+    let step = match (section.needs_manager, section.condition) {
+        (true, "Updated") => "Validity",
+        (true, WITHDRAWN) => "WithdrawnByManager",
+        (_, condition) => condition,
+    };
     let request = digest([managed.entry.uuid(), managed.entry.name(), &format!("{changes:?}")]);
     managed.pass.memory.refusals.check(step, &request)?;
     managed.pass.confirm().await?;

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     cache::Directory,
+    deletion::Brakes,
     limiter::Limiter,
     memory::Memory,
     prior_owner::PriorOwner,
@@ -37,6 +38,7 @@ pub struct Controller {
     pub(super) prior_owner: Arc<dyn PriorOwner>,
     pub(super) triggers: Arc<Triggers>,
     pub(super) limiter: Mutex<Limiter>,
+    pub(super) brakes: Brakes,
     pub(super) event_budget: Mutex<EventBudget>,
     /// Each Kanidm's directory, or why it cannot be used. A Kanidm is absent until [`Self::connect`] has named it.
     pub(super) directories: Mutex<HashMap<KanidmKey, Result<Arc<Directory>, Blocker>>>,
@@ -64,6 +66,7 @@ impl Controller {
             other_operator,
             prior_owner,
             limiter: Mutex::default(),
+            brakes: Brakes::default(),
             event_budget: Mutex::default(),
             directories: Mutex::default(),
             memories: Mutex::default(),

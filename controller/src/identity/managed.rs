@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kaniward_api::{
-    annotations::RECORD,
+    annotations::{self, RECORD},
     identity::{Kind, record::Record},
 };
 use kaniward_client::kanidm::attribute_name;
@@ -49,7 +49,8 @@ impl Managed<'_> {
     pub async fn write_record(&mut self, record: &Record) -> Result<(), Failure> {
         let identity = &self.pass.identity;
         let finalizer = identity.kind.finalizer();
-        if finalizers::has(&identity.metadata, finalizer) && self.record().as_ref() == Some(record) {
+        let stored = annotations::get(&identity.metadata, RECORD).and_then(|text| self.key.verify(identity, text));
+        if finalizers::has(&identity.metadata, finalizer) && stored.as_ref() == Some(record) {
             return Ok(());
         }
         let mut patch = finalizers::adding(&identity.metadata, finalizer);
@@ -57,10 +58,27 @@ impl Managed<'_> {
         self.pass.patch(patch).await
     }
 
+    /// Changes the record, and stores it if that made a difference.
+    pub async fn edit_record(&mut self, edit: impl FnOnce(&mut Record)) -> Result<(), Failure> {
+        let Some(mut record) = self.record() else {
+            return Ok(());
+        };
+        edit(&mut record);
+        self.write_record(&record).await
+    }
+
+    /// Whether the field with this path, which the spec does not have, must be taken back.
+    pub fn withdraws(&self, field: &str) -> bool {
+        self.pass.controller.index.policy(&self.directory.kanidm).withdraws()
+            && self.record().is_some_and(|record| record.applied.fields.contains(field))
+    }
+
     /// Whether this is the value that was last sent for an attribute.
     pub fn was_sent(&self, attribute: Attribute, value: &str) -> bool {
-        let fingerprint = self.key.fingerprint(&self.pass.identity, value);
-        self.record().is_some_and(|record| record.sent.get(attribute_name(attribute)) == Some(&fingerprint))
+        self.record().is_some_and(|record| {
+            let fingerprint = self.key.fingerprint(&self.pass.identity, &record, value);
+            record.sent.get(attribute_name(attribute)) == Some(&fingerprint)
+        })
     }
 
     /// Notes in the record the fingerprints of values that Kanidm has taken and may not give back.
@@ -69,7 +87,7 @@ impl Managed<'_> {
             return Ok(());
         };
         for (attribute, value) in values {
-            let fingerprint = self.key.fingerprint(&self.pass.identity, value.as_ref());
+            let fingerprint = self.key.fingerprint(&self.pass.identity, &record, value.as_ref());
             record.sent.insert(attribute_name(*attribute).to_owned(), fingerprint);
         }
         self.write_record(&record).await

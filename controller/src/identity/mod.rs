@@ -4,7 +4,8 @@
 //!
 //! ```text
 //! preconditions   may this resource be acted on at all?
-//! ownership       which entry is its own? Find, revive or create it
+//! ownership       which entry is its own? Find, revive, inherit or create it
+//! history         what must go because an earlier spec put it there?
 //! attributes      compare that entry with the spec (kaniward_directory::plan), and send the changes
 //! credentials     secrets, tokens, passwords, reset links and logos
 //! status          report what was found
@@ -23,6 +24,7 @@ mod controller;
 mod credentials;
 mod deletion;
 mod departure;
+mod history;
 mod limiter;
 mod managed;
 mod memory;
@@ -42,5 +44,6 @@ mod trail;
 mod triggers;
 
 pub use controller::Controller;
-pub use departure::forget_departures;
+pub use deletion::Held;
+pub use departure::{forget_departures, holding_kanidm};
 pub use prior_owner::PriorOwner;

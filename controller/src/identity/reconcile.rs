@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use tracing::{Instrument, debug, debug_span, warn};
 
 use super::{
-    attributes, controller::Controller, credentials, deletion, managed::Managed, memory::Memory, ownership, pass::Pass,
-    preconditions, status,
+    attributes, controller::Controller, credentials, deletion, history, managed::Managed, memory::Memory, ownership,
+    pass::Pass, preconditions, status,
 };
 use crate::runtime::{
     backoff::Backoff,
@@ -98,8 +98,12 @@ async fn converge(pass: &mut Pass) -> Result<Status, Failure> {
     }
 
     let mut managed = ownership::claim(pass, &directory, spec, access).await?;
-    attributes::maintain(&mut managed).await?;
+    let applied = history::begin(&mut managed, spec).await?;
+    let are_attributes_done = attributes::maintain(&mut managed).await?;
     credentials::maintain(&mut managed, spec).await?;
+    if are_attributes_done && credentials::WITHDRAWING.iter().all(|condition| managed.pass.report.holds(condition)) {
+        history::finish(&mut managed, spec, applied).await?;
+    }
     let Managed { entry, desired, .. } = managed;
     pass.report.describe_entry(identity.kind, &desired, &entry, directory.hides_validity(&entry), pass.now);
     Ok(Status::Write)

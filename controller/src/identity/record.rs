@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use kaniward_api::{
     annotations::{self, RECORD},
-    identity::{Kind, record::Record},
+    identity::{
+        Kind,
+        record::{Record, Rename},
+    },
 };
 use kaniward_certs::{digest, keyed_digest};
 use kaniward_directory::{Attribute, Entry, creation_mark};
@@ -24,7 +27,12 @@ pub struct RecordKey(pub SecretString);
 
 /// A digest of whom a record is valid for. The uid and the Kanidm's name are left out, since a restore may change them.
 pub fn subject(identity: &Identity) -> String {
-    digest([identity.kind.name(), identity.namespace(), identity.name(), &identity.target.entry])
+    subject_of(identity.kind, identity.namespace(), identity.name(), &identity.target.entry)
+}
+
+/// The same for any resource and entry.
+pub fn subject_of(kind: Kind, namespace: &str, name: &str, entry: &str) -> String {
+    digest([kind.name(), namespace, name, entry])
 }
 
 /// The live entry that a record stands for. One that has no UUID yet stands for the entry `name`, if that has its mark.
@@ -38,31 +46,53 @@ pub fn recorded_entry(record: &Record, name: &str, live: Lookup<'_>) -> Option<A
 impl RecordKey {
     pub fn sign(&self, identity: &Identity, record: &Record) -> String {
         let json = serde_json::json!(record).to_string();
-        format!("{json} {}", self.mac("record", identity, &json))
+        format!("{json} {}", self.mac("record", &subject(identity), &json))
     }
 
     /// The record in a text, if it was signed for this resource in this domain.
     pub fn verify(&self, identity: &Identity, text: &str) -> Option<Record> {
+        self.verify_for(&subject(identity), text)
+    }
+
+    fn verify_for(&self, subject: &str, text: &str) -> Option<Record> {
         let (json, signature) = Record::split(text)?;
         // Digests are compared, so that the time which the comparison takes says nothing about the right signature.
-        let is_genuine = digest([signature]) == digest([self.mac("record", identity, json)]);
+        let is_genuine = digest([signature]) == digest([self.mac("record", subject, json)]);
         Record::unverified(text).filter(|_| is_genuine)
     }
 
-    /// The record on a resource, if it is genuine.
-    pub fn record_of(&self, identity: &Identity) -> Option<Record> {
-        self.verify(identity, annotations::get(&identity.metadata, RECORD)?)
+    /// The record in a text that was signed for `subject` and the entry's name `from`, as `identity` takes it over.
+    pub fn inherit(&self, identity: &Identity, subject: String, from: &str, text: &str) -> Option<Record> {
+        let record = self.verify_for(&subject, text)?;
+        let subject = record.renamed.as_ref().and_then(|earlier| earlier.subject.clone()).or(Some(subject));
+        Some(Record {
+            renamed: Some(Rename { from: from.to_owned(), to: identity.target.entry.clone(), subject }),
+            ..record
+        })
     }
 
-    /// The UUID and the name under which a resource's entry may be.
+    /// The record on a resource, if it is genuine. It may still be signed for the name that the entry had.
+    pub fn record_of(&self, identity: &Identity) -> Option<Record> {
+        let text = annotations::get(&identity.metadata, RECORD)?;
+        let under = |entry: String| {
+            let subject = subject_of(identity.kind, identity.namespace(), identity.name(), &entry);
+            self.inherit(identity, subject, &entry, text)
+        };
+        self.verify(identity, text)
+            .or_else(|| under(identity.former_target()?.entry))
+            .or_else(|| under(Record::unverified(text)?.renamed?.to))
+    }
+
+    /// The UUID and the names under which a resource's entry may be.
     pub fn possible_ids(&self, identity: &Identity) -> Vec<String> {
         let uuid = self.record_of(identity).and_then(|record| record.uuid);
-        uuid.into_iter().chain([identity.target.entry.clone()]).collect()
+        let former = identity.former_target().map(|former| former.entry);
+        uuid.into_iter().chain([identity.target.entry.clone()]).chain(former).collect()
     }
 
     /// What the list of owners has for an entry that is this resource's.
     pub fn owner_signature(&self, identity: &Identity, uuid: &str, created: bool) -> String {
-        format!("{:.DIGITS$}", self.mac("owner", identity, &format!("{uuid} {created}")))
+        format!("{:.DIGITS$}", self.mac("owner", &subject(identity), &format!("{uuid} {created}")))
     }
 
     /// The record that a resource had for an entry, if `signature` is its own.
@@ -78,12 +108,13 @@ impl RecordKey {
     }
 
     /// A text that shows whether a value has changed, and is no help in guessing it.
-    pub fn fingerprint(&self, identity: &Identity, value: &str) -> String {
-        format!("{:.32}", self.mac("value", identity, value))
+    pub fn fingerprint(&self, identity: &Identity, record: &Record, value: &str) -> String {
+        let earlier = record.renamed.as_ref().and_then(|rename| rename.subject.clone());
+        format!("{:.32}", self.mac("value", &earlier.unwrap_or_else(|| subject(identity)), value))
     }
 
-    fn mac(&self, purpose: &str, identity: &Identity, text: &str) -> String {
-        keyed_digest(self.0.expose_secret().as_bytes(), [purpose, &subject(identity), text])
+    fn mac(&self, purpose: &str, subject: &str, text: &str) -> String {
+        keyed_digest(self.0.expose_secret().as_bytes(), [purpose, subject, text])
     }
 }
 
@@ -93,7 +124,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::released::{file, object, read_whole};
+    use crate::{
+        identity::testing::resource,
+        testing::released::{file, object, read_whole},
+    };
 
     fn identity(kind: Kind, namespace: &str, name: &str, entry: &str) -> Identity {
         let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": {"kanidmName": entry}});
@@ -117,6 +151,28 @@ mod tests {
             identity(Kind::Person, "apps", "ada", "other"),
         ] {
             assert_eq!(key.verify(&other, &text), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn a_record_and_its_fingerprints_follow_a_rename_and_its_revert_and_no_other_change_of_name() {
+        let key = RecordKey("key".into());
+        let group = |spec: Value, record: &str| {
+            resource(Kind::Group, &json!({"metadata": {"annotations": {RECORD: record}}, "spec": spec}))
+        };
+        let first = group(json!({}), "");
+        let record = Record { uuid: Some("1".to_owned()), ..Record::default() };
+        let text = key.sign(&first, &record);
+        assert_eq!(key.record_of(&group(json!({"kanidmName": "eve"}), &text)), None);
+        assert_eq!(key.record_of(&group(json!({"kanidmName": "eve", "renamedFrom": "bob"}), &text)), None);
+
+        let renamed = group(json!({"kanidmName": "eve", "renamedFrom": "Ada"}), &text);
+        let carried = key.record_of(&renamed).unwrap();
+        let reverted = group(json!({}), &key.sign(&renamed, &carried));
+        let back = key.record_of(&reverted).unwrap();
+        for (identity, later) in [(&renamed, &carried), (&reverted, &back)] {
+            assert_eq!(later.uuid, record.uuid);
+            assert_eq!(key.fingerprint(identity, later, "password"), key.fingerprint(&first, &record, "password"));
         }
     }
 

@@ -60,6 +60,7 @@ impl Controller {
             locked(&self.stalled).retain(|key, _| self.index.get(key).is_some());
             locked(&self.directories).retain(|kanidm, _| self.index.host(kanidm).is_some());
             self.triggers.prune();
+            self.brakes.expire();
             let directories: Vec<_> = locked(&self.directories).values().flatten().cloned().collect();
             for directory in &directories {
                 directory.expire();

@@ -6,7 +6,7 @@ use kaniward_api::{
     Findings,
     identity::{COMMON_STATUS_FIELDS, IdentityStatus, Kind},
 };
-use kaniward_directory::{Attribute, Desired, Entry};
+use kaniward_directory::{Attribute, DISABLED, Desired, Entry};
 use kaniward_index::Identity;
 use serde_json::{Value, json};
 
@@ -20,6 +20,8 @@ const READY: &str = "Ready";
 pub const EXISTS: &str = "Exists";
 /// The reason while an entry that the resource needs is not in Kanidm.
 pub const AWAITING_ENTRIES: &str = "AwaitingEntries";
+/// The reason while another resource has the entry that this one is to rename.
+pub const AWAITING_RENAME: &str = "AwaitingRename";
 /// The reason while the resource's Kanidm does not exist.
 pub const KANIDM_MISSING: &str = "KanidmMissing";
 
@@ -31,13 +33,15 @@ pub struct Report {
     required: Vec<(&'static str, Result<(), Blocker>)>,
     /// Conditions that do not.
     informative: Vec<(&'static str, Result<(), Blocker>)>,
+    /// The reasons of conditions that hold, where that is not just their type.
+    reasons: Vec<(&'static str, &'static str)>,
     /// Why the pass ended early.
     halted: Option<Blocker>,
 }
 
 impl Report {
     pub fn new(identity: &Identity) -> Self {
-        Self { status: identity.status.clone(), required: vec![], informative: vec![], halted: None }
+        Self { status: identity.status.clone(), required: vec![], informative: vec![], reasons: vec![], halted: None }
     }
 
     /// Notes the outcome of a step. Of several outcomes for one condition, the first failure counts.
@@ -46,6 +50,17 @@ impl Report {
             Some((_, earlier)) => *earlier = earlier.clone().and(outcome),
             None => self.required.push((condition, outcome)),
         }
+    }
+
+    /// Notes that a condition holds, and why.
+    pub fn note_reason(&mut self, condition: &'static str, reason: &'static str) {
+        self.note(condition, Ok(()));
+        self.reasons.push((condition, reason));
+    }
+
+    /// Whether no step has failed for a condition.
+    pub fn holds(&self, condition: &str) -> bool {
+        self.required.iter().all(|(known, outcome)| *known != condition || outcome.is_ok())
     }
 
     /// Repeats the webhook's warnings, which users of GitOps never see.
@@ -81,7 +96,9 @@ impl Report {
             self.informative.push((condition, check(entry.is(*class), "NotEnabled", "The entry does not have it")));
         }
         if kind == Kind::Person {
-            self.informative.push(("Credential", check_credential(entry)));
+            let remedy = "Annotate with kaniop.rs/reset-link to get a link for setting one";
+            self.informative.push(("Credential", check(entry.has_credential(), "NoCredential", remedy)));
+            self.status.credential_state = Some(if entry.has_credential() { "present" } else { "absent" }.to_owned());
         }
         if matches!(kind, Kind::Person | Kind::ServiceAccount) {
             // A time that Kanidm hides from us is taken to be the one in the spec.
@@ -104,7 +121,8 @@ impl Report {
             self.halted.as_ref().or_else(|| self.required.iter().find_map(|(_, outcome)| outcome.as_ref().err()));
         all.good(READY, cause, READY, "The entry matches the spec");
         for (condition, outcome) in self.required.iter().chain(&self.informative) {
-            all.good(condition, outcome.as_ref().err(), condition, "");
+            let reason = self.reasons.iter().find(|(known, _)| known == condition).map_or(condition, |(_, own)| own);
+            all.good(condition, outcome.as_ref().err(), reason, "");
         }
         // If the pass learnt nothing about the entry, the old conditions stay, each with the generation that it had.
         if self.halted.is_some() && self.required.iter().all(|(condition, _)| *condition != EXISTS) {
@@ -126,13 +144,8 @@ fn check(holds: bool, reason: &'static str, message: &str) -> Result<(), Blocker
     if holds { Ok(()) } else { Err(Blocker::new(reason, message)) }
 }
 
-fn check_credential(person: &Entry) -> Result<(), Blocker> {
-    let kinds = [Attribute::PrimaryCredential, Attribute::Passkeys, Attribute::AttestedPasskeys];
-    let has_any = kinds.into_iter().any(|kind| person.first(kind).is_some());
-    check(has_any, "NoCredential", "Annotate with kaniop.rs/reset-link to get a link for setting one")
-}
-
 fn check_validity(from: Option<Timestamp>, until: Option<Timestamp>, now: Timestamp) -> Result<(), Blocker> {
+    check(until != Some(DISABLED), "Disabled", "The account is disabled")?;
     check(from.is_none_or(|from| from <= now), "NotYetValid", "The account is not valid yet")?;
     check(until.is_none_or(|until| now < until), "Expired", "The account has expired")
 }
@@ -151,7 +164,8 @@ pub fn as_patch(kind: Kind, status: &IdentityStatus) -> Value {
 
 /// The `Ready` condition, if it has a new cause that is worth an Event. A wait that ends by itself is not.
 pub fn cause_for_event<'a>(old: &IdentityStatus, new: &'a IdentityStatus) -> Option<&'a Condition> {
-    const WAITS: [&str; 5] = [AWAITING_ENTRIES, DOWNLOADING, KANIDM_MISSING, KANIDM_UNAVAILABLE, PAUSED];
+    const WAITS: [&str; 6] =
+        [AWAITING_ENTRIES, AWAITING_RENAME, DOWNLOADING, KANIDM_MISSING, KANIDM_UNAVAILABLE, PAUSED];
     let is_known = |new: &Condition| old.conditions.iter().any(|old| old.type_ == READY && old.reason == new.reason);
     new.conditions.first().filter(|ready| !new.ready && !is_known(ready) && !WAITS.contains(&ready.reason.as_str()))
 }

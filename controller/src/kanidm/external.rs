@@ -15,7 +15,7 @@ use super::{
     status::{DIRECTORY_SYNCED, READY},
 };
 use crate::{
-    connection::{Connection, Session},
+    connection::{Connection, Ldap, Session},
     runtime::{
         Error,
         conditions::{Blocker, Conditions},
@@ -87,6 +87,9 @@ async fn connect(pass: Pass<'_>, external: &External) -> Result<Connection, Fail
         account,
         idm_admin: None,
         origin,
+        ldap: Ldap::of(pass.kanidm, &[], pem.map(str::to_owned)),
+        // Whoever runs the server sees to that.
+        can_mail: true,
         epoch: String::new(),
         taken_over: None,
     })

@@ -14,6 +14,7 @@
 
 mod agent;
 pub mod apply;
+mod brake;
 mod context;
 mod controller;
 mod external;

@@ -141,6 +141,9 @@ fn disturbed(old: &Kanidm, new: &Kanidm) -> Effects {
     let config =
         |kanidm: &Kanidm, group: &ReplicaGroup| server_config(&kanidm.spec, group.role.unwrap_or_default(), "").ok();
     let has_new_peers = pods(old) != pods(new) || old.spec.external_nodes() != new.spec.external_nodes();
+    let base_dn = |kanidm: &Kanidm| kanidm.spec.domain_settings.as_ref().and_then(|own| own.ldap_base_dn.clone());
+    let is_followed = base_dn(new).is_some() || new.spec.identity_policy.unwrap_or_default().withdraws();
+    let has_new_base_dn = new.spec.ldap_port_name.is_some() && is_followed && base_dn(old) != base_dn(new);
     let mut replaced = BTreeSet::new();
     let mut restarted = BTreeSet::new();
     for group in &new.spec.replica_groups {
@@ -148,7 +151,7 @@ fn disturbed(old: &Kanidm, new: &Kanidm) -> Effects {
         let staying = pods_of(new, group).zip(0..earlier.replicas).map(|(pod, _)| pod);
         if pod_hash(old, earlier) != pod_hash(new, group) {
             replaced.extend(staying);
-        } else if has_new_peers || config(old, earlier) != config(new, group) {
+        } else if has_new_peers || has_new_base_dn || config(old, earlier) != config(new, group) {
             restarted.extend(staying);
         }
     }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     apply::{self, children::LastApplied, orders::Orders},
+    brake,
     context::{Context, Pass},
     external,
     failover::Failovers,
@@ -95,7 +96,7 @@ impl Reconciler<'_> {
         let now = Timestamp::now();
         let failed =
             |reason, message: String| status::failed(&stored, &object.metadata, &Blocker::new(reason, message), now);
-        let (status, progress) = match spec::typed(&object) {
+        let (mut status, mut progress) = match spec::typed(&object) {
             Ok(ref kanidm @ Kanidm { spec: KanidmSpec { external: Some(ref external), .. }, .. }) => {
                 let status = Box::pin(external::converge(context.pass(kanidm), external, &stored, now)).await?;
                 let is_ready = status.conditions.iter().all(|condition| condition.status == "True");
@@ -116,6 +117,9 @@ impl Reconciler<'_> {
                 (failed("InvalidSpec", finding.to_string()), Progress::Settled)
             }
         };
+        if Box::pin(brake::settle(context, key, &object, &stored, &mut status, now)).await {
+            progress = Progress::Moving;
+        }
         if status == stored {
             return Ok(progress);
         }

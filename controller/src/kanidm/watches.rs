@@ -27,7 +27,7 @@ use super::{
     context::{Context, resource},
     failover::Failovers,
 };
-use crate::runtime::kube::Kube;
+use crate::{identity::holding_kanidm, runtime::kube::Kube};
 
 pub type CordonWriter = Writer<PartialObjectMeta<Node>>;
 type Trigger = BoxStream<'static, ObjectRef<DynamicObject>>;
@@ -88,7 +88,9 @@ fn secrets(context: &Arc<Context>, kanidms: Store<DynamicObject>) -> Trigger {
         let neighbours = kanidms.state().into_iter().filter(|kanidm| kanidm.metadata.namespace == secret.namespace);
         let users = neighbours.filter(|kanidm| (**kanidm).clone().try_parse().is_ok_and(|kanidm| uses(&kanidm, name)));
         let users = users.map(|kanidm| ObjectRef::from_obj_with(&*kanidm, resource()));
-        stream::iter(users.chain(parent(&secret)).collect::<Vec<_>>())
+        let braking = holding_kanidm(&secret).zip(secret.namespace.as_ref());
+        let braking = braking.map(|(kanidm, namespace)| ObjectRef::new_with(kanidm, resource()).within(namespace));
+        stream::iter(users.chain(parent(&secret)).chain(braking).collect::<Vec<_>>())
     };
     let changes = context.kube.watch_metadata::<Secret>(watcher::Config::default()).touched_objects();
     changes.flat_map(metadata).flat_map(users).boxed()

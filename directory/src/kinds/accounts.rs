@@ -4,6 +4,7 @@ use kaniward_api::identity::{PersonSpec, PosixAccount, ServiceAccountSpec};
 
 use crate::{
     desired::{Desired, Requirement, Section},
+    entry::DISABLED,
     schema::{
         Attribute::{
             Description, DisplayName, Expire, GidNumber, LegalName, LoginShell, Mail, ManagedBy, Name, Uuid, ValidFrom,
@@ -12,6 +13,8 @@ use crate::{
     },
 };
 
+/// The condition for `disabled`.
+pub const LOCK_UPDATED: &str = "LockUpdated";
 const CLASS_CONDITIONS: &[(&str, Class)] = &[("PosixInitialized", Class::PosixAccount)];
 
 pub fn person(name: &str, spec: &PersonSpec) -> Desired {
@@ -22,9 +25,9 @@ pub fn person(name: &str, spec: &PersonSpec) -> Desired {
         Requirement::text(LegalName, person.legalname.as_ref()),
         person.mail.clone().map(Requirement::Mail),
         Requirement::time(ValidFrom, person.account_valid_from.as_ref()),
-        Requirement::time(Expire, person.account_expire.as_ref()),
+        Requirement::time(Expire, person.account_expire.as_ref()).filter(|_| spec.disabled != Some(true)),
     ];
-    let sections = [Section::of("Updated", attributes), posix(spec.posix_attributes.as_ref())];
+    let sections = [lock(spec.disabled), Section::of("Updated", attributes), posix(spec.posix_attributes.as_ref())];
     Desired {
         classes: &[Class::Object, Class::Account, Class::Person],
         creatable: &[Uuid, Name, DisplayName, Mail, ValidFrom, Expire],
@@ -43,11 +46,12 @@ pub fn service_account(name: &str, spec: &ServiceAccountSpec) -> Desired {
     ];
     let validity = [
         Requirement::time(ValidFrom, account.account_valid_from.as_ref()),
-        Requirement::time(Expire, account.account_expire.as_ref()),
+        Requirement::time(Expire, account.account_expire.as_ref()).filter(|_| spec.disabled != Some(true)),
     ];
     let sections = [
         Section::of("Updated", attributes),
-        Section::of("Updated", validity).map(|section| Section { needs_manager: true, ..section }),
+        lock(spec.disabled).map(Section::by_manager),
+        Section::of("Updated", validity).map(Section::by_manager),
         posix(spec.posix_attributes.as_ref()),
     ];
     Desired {
@@ -56,6 +60,11 @@ pub fn service_account(name: &str, spec: &ServiceAccountSpec) -> Desired {
         sections: sections.into_iter().flatten().collect(),
         class_conditions: CLASS_CONDITIONS,
     }
+}
+
+/// It is a section of its own, so that no other field that Kanidm refuses can keep an account open.
+fn lock(disabled: Option<bool>) -> Option<Section> {
+    Section::of(LOCK_UPDATED, [(disabled == Some(true)).then_some(Requirement::Time(Expire, DISABLED))])
 }
 
 fn posix(posix: Option<&PosixAccount>) -> Option<Section> {

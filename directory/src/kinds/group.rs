@@ -1,6 +1,6 @@
 //! What a group asks of its entry.
 
-use kaniward_api::identity::{AccountPolicy, GroupSpec, PosixGroup};
+use kaniward_api::identity::{AccountPolicy, GroupSpec, PosixGroup, bare_name};
 use serde_json::json;
 
 use crate::{
@@ -11,9 +11,17 @@ use crate::{
 
 pub fn group(name: &str, spec: &GroupSpec) -> Desired {
     let manager = spec.entry_managed_by.as_ref().map(|name| Requirement::references(Attribute::ManagedBy, [name]));
-    let members = spec.members.as_ref().map(|names| Requirement::references(Attribute::Member, names));
+    let members = spec.members.as_ref().map(|names| {
+        let present = names.iter().map(|name| bare_name(name)).collect();
+        if spec.is_additive() {
+            Requirement::Members { present, absent: vec![] }
+        } else {
+            Requirement::References(Attribute::Member, present)
+        }
+    });
     let sections = [
         Section::of("Updated", [Requirement::text(Attribute::Name, Some(name))]),
+        Section::of("DescriptionUpdated", [Requirement::description(spec.description.as_ref())]),
         Section::of("ManagedUpdated", [manager]),
         Section::of("MailUpdated", [spec.mail.clone().map(Requirement::Mail)]),
         Section::of("MembersUpdated", [members]),
@@ -34,7 +42,7 @@ fn posix(posix: &PosixGroup) -> Option<Section> {
 }
 
 /// A key that the policy omits goes back to Kanidm's default for this group.
-fn account_policy(group: &str, policy: &AccountPolicy) -> Option<Section> {
+pub fn account_policy(group: &str, policy: &AccountPolicy) -> Option<Section> {
     fn or_default(group: &str, attribute: Attribute, value: Option<impl ToString>) -> Requirement {
         let default = || built_in::policy_default(group, attribute).map(str::to_owned);
         Requirement::Values(attribute, Vec::from_iter(value.map(|value| value.to_string()).or_else(default)))

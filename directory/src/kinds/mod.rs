@@ -1,9 +1,11 @@
-//! What each kind of resource asks of its entry. A field that a spec omits asks for nothing.
+//! What each kind of resource asks of its entry. What depends on its past, such as SSH keys, is in `history`.
 
 mod accounts;
 mod group;
 mod oauth2;
 
+pub use accounts::LOCK_UPDATED;
+pub use group::account_policy;
 use kaniward_api::identity::Spec;
 
 use crate::desired::Desired;

@@ -9,7 +9,7 @@ use crate::{
     schema::{
         Attribute::{
             AllowLocalhostRedirect, ConsentPrompt, Description, DisablePkce, DisplayName, LandingUrl, LegacyCrypto,
-            Name, PreferShortUsername, RedirectUrl, StrictRedirectUrl,
+            Name, PreferShortUsername, RedirectUrl, RefreshTokenExpiry, StrictRedirectUrl,
         },
         Class,
     },
@@ -29,6 +29,8 @@ pub fn client(name: &str, spec: &OAuth2ClientSpec) -> Desired {
     let asks_consent = spec.disable_consent_prompt.map(|disable| !disable || spec.is_public());
     let sections = [
         Section::of("Updated", attributes),
+        Section::of("DescriptionUpdated", [Requirement::description(spec.description.as_ref())]),
+        Section::of("RefreshTokenExpiryUpdated", [Requirement::text(RefreshTokenExpiry, spec.refresh_token_expiry)]),
         Section::of("RedirectUrlUpdated", [Some(redirects)]),
         flag("StrictRedirectUrlUpdated", StrictRedirectUrl, spec.strict_redirect_url, false),
         flag("PreferShortNameUpdated", PreferShortUsername, spec.prefer_short_username, false),

@@ -156,6 +156,7 @@ impl<'a> Lines<'a> {
         let end = new.time(Attribute::Expire).filter(|end| old.time(Attribute::Expire) != Some(*end));
         let (verb, words, time) = match (was, is, end) {
             (Validity::Expired(_), Validity::Expired(_), _) => return,
+            (_, Validity::Expired(_), _) if new.is_disabled() => (Verb::LockedOut, "", None),
             (_, Validity::Expired(end), _) => (Verb::LockedOut, "since", Some(end)),
             (Validity::Valid, Validity::NotBefore(start), _) => (Verb::LockedOut, "until", Some(start)),
             (_, Validity::NotBefore(start), _) if was != is => (Verb::Unlocked, "at", Some(start)),

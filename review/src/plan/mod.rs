@@ -2,8 +2,10 @@
 
 mod consequences;
 mod model;
+mod renames;
 mod render;
 pub(crate) mod simulate;
+mod spec_changes;
 #[cfg(test)]
 mod tests;
 
@@ -38,8 +40,12 @@ pub fn offline(kanidm: KanidmKey, mut old: Manifests<'_>, new: Manifests<'_>, no
             resource.metadata.annotations.get_or_insert_default().remove(PAUSED);
         }
     }
+    let withdraws = |side: &Manifests<'_>| side.tenants.policy(&kanidm).unwrap_or_default().withdraws();
+    if withdraws(&new) && !withdraws(&old) && !old.resources.is_empty() {
+        doubts.push("Withdraw also takes back the fields that earlier commits removed. --live shows those".to_owned());
+    }
     let empty = simulate::empty(kanidm, &old.resources, &new.resources);
-    let before = simulate::apply(&empty, old).directory;
+    let before = simulate::apply(&empty, old, now).directory;
     let mut plan = against(&before, new, now);
     plan.notes.extend(doubts);
     plan
@@ -47,13 +53,17 @@ pub fn offline(kanidm: KanidmKey, mut old: Manifests<'_>, new: Manifests<'_>, no
 
 /// The plan for making `new` the resources of a directory. Any that it has and `new` lacks is deleted.
 pub fn against(before: &Directory, new: Manifests<'_>, now: Timestamp) -> Plan {
-    let outcome = simulate::apply(before, new);
+    let renames = renames::Renames::find(before, &new);
+    let renamed = renames.apply(before);
+    let renames = renames.changes();
+    let before = renamed.as_ref().unwrap_or(before);
+    let outcome = simulate::apply(before, new, now);
     let (access, possible) = consequences::between(before, &outcome, now);
     Plan {
         kanidm: before.kanidm.to_string(),
         access,
         possible,
-        entries: outcome.changes,
+        entries: renames::merge(renames, outcome.changes),
         found: outcome.found,
         servers: vec![],
         notes: outcome.notes,

@@ -38,7 +38,7 @@ pub enum Category {
     Gain,
     /// Someone loses anything.
     Loss,
-    /// An account that exists gets a password or an API token from its resource.
+    /// An account that exists gets a password, an API token or an SSH key from its resource.
     Credential,
     /// Someone's account policy becomes weaker.
     WeakerPolicy,
@@ -170,8 +170,10 @@ impl Plan {
         let deletion = self.entries.iter().any(|entry| entry.action == Action::Delete).then_some(Category::Deletion);
         let mut updates =
             self.entries.iter().filter(|entry| entry.action == Action::Update).flat_map(|entry| &entry.fields);
-        let is_credential =
-            |each: &Difference| CREDENTIAL_FIELDS.contains(&each.field.as_str()) && !each.added.is_empty();
+        let is_credential = |each: &Difference| {
+            (CREDENTIAL_FIELDS.contains(&each.field.as_str()) || each.field == "sshPublicKeys")
+                && !each.added.is_empty()
+        };
         let credential = updates.any(is_credential).then_some(Category::Credential);
         of_access
             .copied()

@@ -2,21 +2,26 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use jiff::Timestamp;
 use kaniward_api::{
-    identity::{DeletionPolicy, KanidmKey, Kind, Spec, record::Record},
-    rules::syntax::is_uuid,
+    identity::{
+        DeletionPolicy, KanidmKey, Kind, Spec,
+        record::{Applied, Record},
+    },
+    kanidm::IdentityPolicy,
+    rules::{check_removed_fields, syntax::is_uuid},
     tenancy::Access,
 };
 use kaniward_directory::{
-    Attribute, Class, Context, Desired, Difference, Entries, Entry, Graph, NewEntry, Requirement,
+    Attribute, Class, Context, Desired, Entries, Entry, Graph, History, NewEntry, Requirement,
     built_in::{self, HIGH_PRIVILEGE},
     cyclic_groups, desired, differences, keep_groups_of_cycles, plan, some_of,
 };
-use serde_json::Value;
 
 use super::{
     Manifests,
-    model::{Action, CREDENTIAL_FIELDS, EntryChange},
+    model::{Action, EntryChange},
+    spec_changes::changes_beside_attributes,
 };
 use crate::{
     directory::{Directory, noun},
@@ -25,17 +30,6 @@ use crate::{
 
 /// How many names a note lists.
 const MAX_NAMES: usize = 10;
-/// The fields that set neither an attribute nor a credential.
-const OTHER_FIELDS: [&str; 8] = [
-    "deletionPolicy",
-    "credentialsTokenTtl",
-    "credentialsRotation",
-    "apiTokenRotation",
-    "secretRotation",
-    "secretTemplate",
-    "secretKeyAliases",
-    "image",
-];
 
 pub struct Outcome {
     pub directory: Directory,
@@ -50,7 +44,8 @@ pub fn empty(kanidm: KanidmKey, old: &[Resource], new: &[Resource]) -> Directory
     let mut entries = built_in::entries();
     let mut incomplete: BTreeSet<_> =
         entries.values().filter(|entry| entry.is(Class::Group)).map(|entry| entry.name().to_owned()).collect();
-    let defined: HashSet<_> = old.iter().chain(new).map(|resource| &resource.target.entry).collect();
+    let names = |resource: &Resource| [resource.target.entry.clone()].into_iter().chain(resource.renamed_from());
+    let defined: HashSet<_> = old.iter().chain(new).flat_map(names).collect();
     for resource in old.iter().chain(new).filter(|resource| resource.kind != Kind::Person) {
         let Ok(spec) = &resource.spec else { continue };
         for name in desired(&resource.target.entry, spec).references() {
@@ -60,14 +55,17 @@ pub fn empty(kanidm: KanidmKey, old: &[Resource], new: &[Resource]) -> Directory
             }
         }
     }
-    Directory { kanidm, entries, resources: vec![], account: None, incomplete }
+    Directory { kanidm, entries, resources: vec![], account: None, incomplete, applied: HashMap::new() }
 }
 
 /// Deletes the resources that `new` lacks, and reconciles all that it has.
-pub fn apply(before: &Directory, new: Manifests<'_>) -> Outcome {
+pub fn apply(before: &Directory, new: Manifests<'_>, now: Timestamp) -> Outcome {
     let mut simulation = Simulation {
         before,
         tenants: new.tenants,
+        policy: new.tenants.policy(&before.kanidm),
+        now,
+        applied: HashMap::new(),
         earlier: before.resources.iter().map(|resource| (resource.key(), resource)).collect(),
         entries: before.entries.clone(),
         incomplete: before.incomplete.clone(),
@@ -79,18 +77,18 @@ pub fn apply(before: &Directory, new: Manifests<'_>) -> Outcome {
     // Every entry exists before any is filled in, which the controller gets to by trying again.
     let mut taken = HashSet::new();
     let claimed: Vec<_> = new.resources.iter().filter_map(|each| simulation.claim(each, &mut taken)).collect();
-    simulation.reconcile(&claimed);
+    simulation.reconcile(claimed);
     simulation.entries = keep_groups_of_cycles(simulation.entries);
     simulation.note_cycles();
     simulation.note_protected();
-    let Simulation { entries, incomplete, changes, found, notes, .. } = simulation;
-    drop(claimed);
+    let Simulation { entries, incomplete, applied, changes, found, notes, .. } = simulation;
     let directory = Directory {
         kanidm: before.kanidm.clone(),
         entries,
         resources: new.resources,
         account: before.account.clone(),
         incomplete,
+        applied,
     };
     Outcome { directory, changes, found, notes }
 }
@@ -98,6 +96,10 @@ pub fn apply(before: &Directory, new: Manifests<'_>) -> Outcome {
 struct Simulation<'a> {
     before: &'a Directory,
     tenants: &'a Tenants,
+    /// It is absent if no manifest has the Kanidm.
+    policy: Option<IdentityPolicy>,
+    now: Timestamp,
+    applied: HashMap<String, Applied>,
     earlier: HashMap<(Kind, &'a str, &'a str), &'a Resource>,
     entries: Entries,
     incomplete: BTreeSet<String>,
@@ -157,6 +159,13 @@ impl Simulation<'_> {
         let returning: Vec<_> =
             new.iter().map(|each| &each.target.entry).filter(|name| deleted.contains(name.as_str())).collect();
         self.note_for(&returning, "These go to another resource, which gets a new entry without the old credentials");
+        let brake = self.policy.and_then(|policy| policy.deletion_brake);
+        if let Some(brake) = brake.filter(|brake| i32::try_from(deleted.len()).is_ok_and(|count| count > brake.count)) {
+            let count = brake.count;
+            self.notes.push(format!(
+                "The deletion brake lets at most {count} entries go, and keeps the rest until that is confirmed"
+            ));
+        }
         delete(&mut self.entries, &deleted);
     }
 
@@ -169,10 +178,16 @@ impl Simulation<'_> {
         let earlier = self.earlier.get(&resource.key());
         let is_own =
             earlier.is_some_and(|earlier| !self.is_live() || earlier.status.uuid.as_deref() == entry.map(Entry::uuid));
+        // Every rename that can be made has been, so an entry that still has the former name is out of reach.
+        let former = resource.renamed_from().filter(|_| entry.is_none() || !is_own);
+        let kept = former.as_ref().filter(|former| self.entries.contains_key(*former));
         let obstacle = match (&desired, entry) {
             (Err(fault), _) => Some(format!("it is invalid: {fault}")),
             _ if resource.is_paused() => Some("it is paused".to_owned()),
             _ if access == Some(Access::None) => Some("its Kanidm does not select its namespace".to_owned()),
+            _ if kept.is_some() && (self.is_live() || !self.earlier.is_empty()) => kept.map(|former| {
+                format!("it cannot rename {former}: that is another kind or another resource's, or {name} exists")
+            }),
             _ if !taken.insert(name) => Some(format!("another resource has the name {name}")),
             (Ok(desired), Some(entry)) if !desired.classes.iter().all(|class| entry.is(*class)) => {
                 Some(format!("{name} is another kind of entry"))
@@ -191,30 +206,45 @@ impl Simulation<'_> {
         if entry.is_some_and(|entry| !is_own && !entry.is_built_in()) {
             self.found.push(name.clone());
         }
+        if let Some(former) = former.filter(|_| is_created && !self.is_live()) {
+            self.notes.push(format!("{name} is not new if Kanidm has an entry {former} that no manifest shows"));
+        }
         if is_created {
             self.entries.insert(name.clone(), NewEntry::of(&desired, &Record::default(), |_| None).into());
         }
         if let (false, Ok(Spec::Group(group))) = (self.is_live(), &resource.spec) {
-            if group.members.is_some() && !built_in::is_dynamic(name) {
+            if group.members.is_some() && !group.is_additive() && !built_in::is_dynamic(name) {
                 self.incomplete.remove(name);
-            } else if is_created {
+            } else if is_created || group.is_additive() {
                 self.incomplete.insert(name.clone());
             }
         }
         Some(Claimed { resource, desired, is_created })
     }
 
-    fn reconcile(&mut self, claimed: &[Claimed<'_>]) {
+    fn reconcile(&mut self, claimed: Vec<Claimed<'_>>) {
         let by_uuid: HashMap<_, _> = self.before.entries.values().map(|entry| (entry.uuid(), entry.name())).collect();
         let mut missing = BTreeSet::new();
         let mut hidden = vec![];
-        for Claimed { resource, desired, is_created } in claimed {
+        let mut left = vec![];
+        let new_names = self.new_names(&claimed);
+        let policy = self.policy.unwrap_or_default();
+        for Claimed { resource, mut desired, is_created } in claimed {
             let name = &resource.target.entry;
-            let Some(entry) = self.entries.get(name) else { continue };
+            let Some((entry, spec)) = self.entries.get(name).zip(resource.spec.as_ref().ok()) else { continue };
             let resolve = |id: &str| {
                 let name = by_uuid.get(id).copied().filter(|_| is_uuid(id)).unwrap_or(id);
                 self.entries.contains_key(name).then(|| name.to_owned())
             };
+            desired.follow_renames(|former| new_names.get(former).cloned());
+            let history = History {
+                entry,
+                applied: &self.before.applied.get(name).filter(|_| !is_created).cloned().unwrap_or_default(),
+                withdraws: policy.withdraws(),
+                uuid_of: &|id| Some(self.entries.get(&resolve(id)?)?.uuid().to_owned()),
+                now: self.now,
+            };
+            self.applied.insert(name.clone(), history.extend(spec, &mut desired).after);
             let was_sent = |attribute, value: &str| {
                 let earlier = self.earlier.get(&resource.key()).and_then(|earlier| earlier.spec.as_ref().ok());
                 let sent = Some((attribute, value.to_owned()));
@@ -230,12 +260,17 @@ impl Simulation<'_> {
             missing.extend(planned.missing);
             hidden.extend(entry.is_mostly_hidden().then_some(name));
             let earlier = self.earlier.get(&resource.key()).copied();
+            let removed = earlier
+                .iter()
+                .flat_map(|earlier| &earlier.spec)
+                .flat_map(|old| check_removed_fields(old, spec, policy));
+            left.extend(removed.map(|finding| format!("{} of {name}", finding.field)));
             let beside = changes_beside_attributes(earlier.filter(|_| !is_created), resource);
             if planned.changes.is_empty() && beside.is_empty() && !is_created {
                 continue;
             }
             let after = entry.clone().changed(&planned.changes);
-            let (action, mut fields) = if *is_created {
+            let (action, mut fields) = if is_created {
                 (Action::Create, differences(&Entry::default().with(Attribute::Name, &[name]), &after))
             } else {
                 (Action::Update, differences(entry, &after))
@@ -249,6 +284,15 @@ impl Simulation<'_> {
             "These are referred to and do not exist, so resources will wait for them",
         );
         self.note_for(&hidden, "Kanidm shows these only to their manager, so they may have these values already");
+        let unless = if self.policy.is_none() { ", unless it has omittedFields: Withdraw" } else { "" };
+        self.note_for(&left, &format!("Removing these fields changes nothing in Kanidm{unless}"));
+    }
+
+    /// The name of each renamed entry, by the old name that other specs may still have.
+    fn new_names(&self, claimed: &[Claimed<'_>]) -> HashMap<String, String> {
+        let renamed = claimed.iter().filter(|each| !each.is_created || !self.is_live()).map(|each| each.resource);
+        let pairs = renamed.filter_map(|resource| Some((resource.renamed_from()?, resource.target.entry.clone())));
+        pairs.filter(|(former, _)| !self.entries.contains_key(former)).collect()
     }
 
     /// Which groups Kanidm holds on to depends on the order of the changes, which no plan can know.
@@ -271,29 +315,6 @@ impl Simulation<'_> {
         let protected: Vec<_> = touched.map(|change| change.name.clone()).filter(|name| is_protected(name)).collect();
         self.note_for(&protected, "These are in an admin group, so Kanidm may refuse the change");
     }
-}
-
-/// The changes to fields whose effect no entry shows, such as where a password comes from.
-fn changes_beside_attributes(earlier: Option<&Resource>, resource: &Resource) -> Vec<Difference> {
-    if earlier.is_some_and(|earlier| earlier.spec == resource.spec) {
-        return vec![];
-    }
-    let old = earlier.map(Resource::written_spec).unwrap_or_default();
-    let new = resource.written_spec();
-    let texts = |value: &Value| -> BTreeSet<_> {
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        items.iter().filter(|item| !item.is_null()).map(|item| item.to_string().replace('"', "")).collect()
-    };
-    let compare = |field: &str| {
-        let old = texts(&old[field]);
-        let new = texts(&new[field]);
-        (old != new).then(|| Difference {
-            field: field.to_owned(),
-            removed: old.difference(&new).cloned().collect(),
-            added: new.difference(&old).cloned().collect(),
-        })
-    };
-    CREDENTIAL_FIELDS.into_iter().chain(OTHER_FIELDS).filter_map(compare).collect()
 }
 
 /// Kanidm removes every reference to an entry with it.

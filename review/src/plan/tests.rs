@@ -264,3 +264,49 @@ fn no_change_of_access_is_missed_in_random_directories() {
     }
     assert!(changed > 50, "{changed}");
 }
+
+#[test]
+fn a_rename_changes_nobodys_access_on_the_same_resource_or_on_a_new_one() {
+    let same = person("ada", &json!({"kanidmName": "ada.king", "renamedFrom": "ada"}));
+    let mut new = same.clone();
+    new["metadata"]["name"] = json!("king");
+    for (renamed, listed_as) in [(&same, "ada"), (&same, "ada.king"), (&new, "ada"), (&new, "ada.king")] {
+        let mut after = with(&[group("admins", &[listed_as], &json!({}))]);
+        after[0] = renamed.clone();
+        let plan = between(&company(), &after);
+        assert!(plan.categories().is_empty() && plan.notes.is_empty(), "{plan:#?}");
+        assert_eq!(section(plan, "Entries"), ["~ person ada.king", "~   name: \"ada\" → \"ada.king\""]);
+        assert!(!between(&after, &after).has_changes());
+    }
+    let plan = between(&company(), &with(&[new]));
+    assert!(!plan.has_changes() && plan.notes[0].contains("it cannot rename ada"), "{plan:#?}");
+}
+
+#[test]
+fn a_removed_line_is_a_loss_or_a_warning_as_the_policy_says() {
+    let extra = json!({"supScopeMap": [{"group": "admins", "scopes": ["admin"]}]});
+    let old = with(&[client("grafana", &[("admins", "openid")], &extra)]);
+    let under = |policy: Value, new: &[Value]| {
+        let metadata = json!({"name": "idm", "namespace": "home"});
+        let tenants =
+            Tenants::of(&[json!({"kind": "Kanidm", "metadata": metadata, "spec": {"identityPolicy": policy}})]);
+        offline(kanidm(), manifests(&old, &tenants), manifests(new, &tenants), NOW)
+    };
+    let left = under(json!({}), &company());
+    assert!(!left.has_changes());
+    assert_eq!(left.notes, ["Removing these fields changes nothing in Kanidm: spec.supScopeMap of grafana"]);
+    let withdrawn = under(json!({"omittedFields": "Withdraw"}), &company());
+    assert_eq!(section(withdrawn, "Access"), ["- ada loses grafana (supplementary: admin) through admins"]);
+    let pruned = under(json!({"deletionBrake": {"count": 2}}), &[]);
+    assert!(pruned.notes.iter().any(|note| note.contains("at most 2 entries")), "{pruned:#?}");
+}
+
+#[test]
+fn a_lock_its_end_and_an_additive_list_show_as_access() {
+    let locked = with(&[person("ada", &json!({"disabled": true}))]);
+    let lines = ["- ada is locked out", "- ada loses grafana (openid) through admins"];
+    assert_eq!(section(between(&company(), &locked), "Access"), lines);
+    assert_eq!(section(between(&locked, &company()), "Access")[1], "+ ada gains grafana (openid) through admins");
+    let additive = |members| with(&[group("admins", members, &json!({"membersPolicy": "Additive"}))]);
+    assert_eq!(section(between(&additive(&["ada"]), &additive(&[])), "Access"), lines[1..]);
+}

@@ -33,6 +33,11 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts one, and waits until it is ready.
     pub fn start() -> Result<Self> {
+        Self::start_with(&[])
+    }
+
+    /// The same, with more flags for the API server.
+    pub fn start_with(flags: &[String]) -> Result<Self> {
         let scratch = Scratch::new()?;
         let mut etcd = Command::new(tools::find("etcd")?);
         let mut api_server = Command::new(tools::find("kube-apiserver")?);
@@ -77,6 +82,7 @@ impl ControlPlane {
             "--audit-policy-file=audit.yaml",
             "--audit-log-path=audit.log",
         ]);
+        api_server.args(flags);
         // It must reach the webhook on loopback, whatever proxy the machine has.
         api_server.env("NO_PROXY", "*").env("GOGC", "300");
         let kubectl = Kubectl::new(write_kubeconfig(&scratch, "kubeconfig", port, &token)?)?;

@@ -50,7 +50,7 @@ impl Site {
     }
 
     /// Checks that a credential is nowhere but in a Secret.
-    fn assert_untold(&self, credential: &str) {
+    pub fn assert_untold(&self, credential: &str) {
         assert!(
             !self.run("get kaniop,events -o json").contains(credential) && !Self::operator_log().contains(credential)
         );

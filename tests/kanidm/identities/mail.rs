@@ -1,44 +1,76 @@
 //! The real mail sender, and a relay in this process.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kaniward_harness::{Mailbox, TestCertificate, until};
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::applied;
-use crate::cluster::{IDM, LAB_NODE, Site};
+use super::{applied, held, ready};
+use crate::cluster::{IDM, LAB_NODE, Site, merged, while_operator_is_down};
 
-crate::tests![the_mail_sender_delivers_follows_its_login_and_goes_with_its_field];
+crate::tests![
+    the_mail_sender_delivers_follows_its_login_and_goes_with_its_field;
+    alone: an_invitation_is_mailed_once_whatever_fails_after_it_and_again_on_request,
+];
 
 /// The folder with the lab's certificate for its node, which the sender's image trusts.
 pub const VARIABLE: &str = "KANIWARD_E2E_RELAY_CERTIFICATES";
 
-fn start_relay() -> Mailbox {
+/// The relay of every test, so each needs addresses of its own.
+static MAILBOX: LazyLock<Mailbox> = LazyLock::new(|| {
     let folder = PathBuf::from(std::env::var_os(VARIABLE).unwrap());
     let [authority, certificate, key] =
         ["ca.crt", "node.crt", "node.key"].map(|name| fs::read_to_string(folder.join(name)).unwrap());
     // Before 1.11 the sender knows no other port.
     Mailbox::serve(format!("{LAB_NODE}:465").parse().unwrap(), &TestCertificate { authority, certificate, key })
         .unwrap()
+});
+
+/// The reset link in each mail that has come for an address.
+pub fn links_mailed_to(address: &str) -> Vec<String> {
+    // A body is quoted-printable.
+    let transcript = MAILBOX.transcript().replace("=\r\n", "").replace("=3D", "=");
+    let mails = transcript.split("RCPT TO:<").filter(|mail| mail.starts_with(&format!("{address}>")));
+    let link = |mail: &str| mail.split_whitespace().find(|word| word.contains("/ui/reset?token=")).map(str::to_owned);
+    mails.filter_map(link).collect()
+}
+
+impl Site {
+    /// The host of a Kanidm that pods can reach at its origin, as the mail sender must.
+    pub fn inner_host(&self) -> String {
+        format!("idm.{}.svc.cluster.local", self.kubectl.namespace)
+    }
+
+    /// Applies a Kanidm with a mail sender, and these fields. The sender waits for the Secret `relay`.
+    pub fn with_mail_sender(name: &str, spec: &Value) -> Self {
+        LazyLock::force(&MAILBOX);
+        let mut site = Self::new(name);
+        let domain = site.inner_host();
+        site.tls = TestCertificate::new(&domain).unwrap();
+        let tls = json!({"tls.crt": site.tls.certificate, "tls.key": site.tls.key, "ca.crt": site.tls.authority});
+        site.kubectl.put_secret("idm-tls", &tls).unwrap();
+        let sender = json!({
+            "relay": format!("smtps://{LAB_NODE}"),
+            "fromAddress": "idm@example.com",
+            "credentialsSecret": {"name": "relay"},
+            "queuePollIntervalSeconds": 1,
+        });
+        let own = json!({"domain": domain, "origin": format!("https://{domain}:8443"), "mailSender": sender});
+        site.apply(&json!({"spec": merged(own, spec)}));
+        site
+    }
+
+    pub fn start_mail_sender(&self) {
+        self.kubectl.put_secret("relay", &json!({"username": "other", "password": "other"})).unwrap();
+        self.await_condition("MailSenderReady", "Running");
+    }
 }
 
 fn the_mail_sender_delivers_follows_its_login_and_goes_with_its_field() {
-    let mailbox = start_relay();
-    let mut site = Site::new("mail");
-    // The sender calls Kanidm at its origin.
-    let domain = format!("idm.{}.svc.cluster.local", site.kubectl.namespace);
-    site.tls = TestCertificate::new(&domain).unwrap();
-    let tls = json!({"tls.crt": site.tls.certificate, "tls.key": site.tls.key, "ca.crt": site.tls.authority});
-    site.kubectl.put_secret("idm-tls", &tls).unwrap();
-    let sender = json!({
-        "relay": format!("smtps://{LAB_NODE}"),
-        "fromAddress": "idm@example.com",
-        "credentialsSecret": {"name": "relay"},
-        "queuePollIntervalSeconds": 1,
-    });
-    site.apply(&json!({"spec": {"domain": domain, "origin": format!("https://{domain}:8443"), "mailSender": sender}}));
+    let mailbox = &*MAILBOX;
+    let site = Site::with_mail_sender("mail", &json!({}));
     site.await_condition("MailSenderReady", "MailSecretMissing");
     applied(&site.kubectl, &site.person("ada", &json!({"personAttributes": {"mail": ["ada@example.com"]}})));
 
@@ -67,4 +99,55 @@ fn the_mail_sender_delivers_follows_its_login_and_goes_with_its_field() {
     site.change(&json!({"mailSender": null}));
     site.kubectl.await_gone("deployment/idm-mail-sender secret/idm-mail-sender-config").unwrap();
     assert!(!site.accepts(&tokens[0]) && site.kubectl.get(IDM).unwrap()["status"]["mailSender"].is_null());
+}
+
+fn an_invitation_is_mailed_once_whatever_fails_after_it_and_again_on_request() {
+    let address = "joiner@example.com";
+    let mut site = Site::with_mail_sender("invitation", &json!({}));
+    site.start_mail_sender();
+    let invited = |more: &Value| site.person("joiner", &merged(json!({"credentialBootstrapDelivery": "email"}), more));
+    assert!(held(&site.kubectl, &invited(&json!({})), "MissingEmail").contains("personAttributes.mail"));
+    let queued = |site: &Site| {
+        let filter = json!({"filter": {"eq": ["class", "outbound_message"]}});
+        site.call(Method::POST, "/v1/raw/search", Some(filter))["entries"].as_array().unwrap().len()
+    };
+
+    // The mail goes out, and the write that would say so is refused: that is all that a crash leaves, too.
+    let name = &site.kubectl.namespace.clone();
+    let kinds = json!({"apiGroups": ["kaniop.rs"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["kanidmpersonaccounts"]});
+    let rule = r#"!object.metadata.annotations[?'kaniop.rs/entry'].orValue('').contains('"isQueued":true')"#;
+    let own = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [kinds], "namespaceSelector": own},
+        "validations": [{"expression": rule, "message": "not today"}],
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
+        let version = "admissionregistration.k8s.io/v1";
+        let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        site.kubectl.send("create", &object).unwrap();
+    }
+    let probe = r#"annotate person joiner --overwrite --dry-run=server kaniop.rs/entry="isQueued":true"#;
+    until("the policy", || Ok(site.kubectl.attempt(probe, "")?.stderr.contains("not today"))).unwrap();
+    let person = invited(&json!({"personAttributes": {"mail": [address]}}));
+    assert!(held(&site.kubectl, &person, "Rejected").contains("not today"));
+
+    site.alone(|site, operator| {
+        while_operator_is_down(operator, || drop(site.run(&format!("delete validatingadmissionpolicybinding {name}"))));
+    });
+    site.run(&format!("delete validatingadmissionpolicy {name}"));
+    site.kubectl.await_condition("person/joiner", "CredentialBootstrapDelivery", "EmailQueued").unwrap();
+    site.kubectl.send("replace --force", &person).unwrap();
+    ready(&site.kubectl, "person/joiner");
+    assert_eq!(queued(&site), 1);
+
+    site.run("annotate person joiner kaniop.rs/credential-bootstrap-resend-revision=1");
+    let is_resent = |person: &Value| person["status"]["credentialBootstrap"]["lastQueuedResendRevision"] == 1;
+    site.kubectl.await_that("person/joiner", is_resent).unwrap();
+    site.await_resyncs(1);
+    assert_eq!(queued(&site), 2);
+    until("both mails", || Ok(links_mailed_to(address).len() == 2)).unwrap();
+    for link in links_mailed_to(address) {
+        site.assert_untold(link.rsplit('=').next().unwrap());
+    }
 }

@@ -19,7 +19,7 @@ pub fn attempt(kubectl: &Kubectl, arguments: &str, input: &str) -> Reply {
 impl Site {
     /// Runs a command that must succeed, and returns its output.
     #[track_caller]
-    fn kaniward(&self, arguments: &str, input: &str) -> String {
+    pub fn kaniward(&self, arguments: &str, input: &str) -> String {
         let reply = attempt(&self.kubectl, arguments, input);
         assert!(reply.ok, "{arguments}: {reply:#?}");
         reply.stdout

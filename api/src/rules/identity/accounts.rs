@@ -5,6 +5,7 @@ use crate::{
     Rule,
     finding::quote,
     identity::{PersonSpec, PosixAccount, ServiceAccountSpec, password_secret_name},
+    names::Map,
     rules::{
         checker::{Checker, each},
         syntax,
@@ -20,6 +21,7 @@ pub(super) fn check_person(check: &mut Checker, spec: &PersonSpec) {
     check.syntax(&at("accountValidFrom"), &own.account_valid_from, syntax::TIME);
     check.syntax(&at("accountExpire"), &own.account_expire, syntax::TIME);
     check_posix(check, spec.posix_attributes.as_ref());
+    check_ssh_keys(check, spec.ssh_public_keys.as_ref());
     check.range("spec.credentialsTokenTtl", spec.credentials_token_ttl, UINT);
 
     let posix = "spec.posixPasswordSecretRef";
@@ -45,6 +47,7 @@ pub(super) fn check_service_account(check: &mut Checker, name: &str, spec: &Serv
     check.syntax(&at("accountValidFrom"), &own.account_valid_from, syntax::TIME);
     check.syntax(&at("accountExpire"), &own.account_expire, syntax::TIME);
     check_posix(check, spec.posix_attributes.as_ref());
+    check_ssh_keys(check, spec.ssh_public_keys.as_ref());
     check_rotation(check, "spec.credentialsRotation", spec.credentials_rotation);
     check_rotation(check, "spec.apiTokenRotation", spec.api_token_rotation);
 
@@ -55,6 +58,9 @@ pub(super) fn check_service_account(check: &mut Checker, name: &str, spec: &Serv
         check.syntax(&format!("{field}.label"), &token.label, syntax::LABEL_VALUE);
         check.syntax(&format!("{field}.expiry"), &token.expiry, syntax::TIME);
         check.syntax(&format!("{field}.secretName"), &token.secret_name, syntax::OBJECT_NAME);
+        if let Some(url) = token.ldap.as_ref().and_then(|ldap| ldap.url.as_ref()) {
+            check.url(&format!("{field}.ldap.url"), url, &["ldaps"]);
+        }
         if token.secret_name.is_none() && !syntax::OBJECT_NAME.accepts(&token.secret_name(name)) {
             let problem = format!("{} cannot name a Secret", quote(&token.secret_name(name)));
             check.invalid(&format!("{field}.secretName"), problem, "Set it, or use a short lower-case label");
@@ -80,5 +86,16 @@ fn check_posix(check: &mut Checker, posix: Option<&PosixAccount>) {
     if let Some(posix) = posix {
         check_gid(check, posix.gidnumber);
         check.syntax("spec.posixAttributes.loginshell", &posix.loginshell, syntax::ONE_LINE);
+    }
+}
+
+fn check_ssh_keys(check: &mut Checker, keys: Option<&Map>) {
+    for (tag, key) in keys.into_iter().flatten() {
+        check.syntax("spec.sshPublicKeys", tag, syntax::SSH_TAG);
+        // The value is not quoted, since the usual mistake is to paste the private key.
+        if !syntax::SSH_KEY.accepts(key) {
+            let problem = format!("the value of {} is not an {}", quote(tag), syntax::SSH_KEY.noun);
+            check.invalid("spec.sshPublicKeys", problem, syntax::SSH_KEY.remedy);
+        }
     }
 }

@@ -22,6 +22,10 @@ pub(super) fn check_mail(check: &mut Checker, field: &str, mail: Option<&Vec<Str
     check.unique(each(field, mail).map(|(field, address)| (field, address.to_lowercase())));
 }
 
+pub(super) fn check_description(check: &mut Checker, description: Option<&String>) {
+    check.syntax("spec.description", description.filter(|text| !text.is_empty()), syntax::ONE_LINE);
+}
+
 pub(super) fn check_gid(check: &mut Checker, gid: Option<i64>) {
     if let Some(gid) = gid.filter(|gid| !GIDS.iter().any(|range| range.contains(gid))) {
         let remedy = "Use 1000 to 60000 or 65536 to 524287, or omit it";

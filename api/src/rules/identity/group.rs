@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::common::{UINT, check_gid, check_mail};
+use super::common::{UINT, check_description, check_gid, check_mail};
 use crate::{
-    identity::{AccountPolicy, GroupSpec, bare_name},
+    identity::{AccountPolicy, GroupSpec, MAX_ADDITIVE_MEMBERS, bare_name},
     rules::{
         checker::{Checker, each},
         syntax,
@@ -17,6 +17,11 @@ pub(super) fn check(check: &mut Checker, spec: &GroupSpec) {
         check.syntax(&field, member, syntax::ENTRY_REFERENCE);
     }
     check.unique(each("spec.members", &spec.members).map(|(field, member)| (field, bare_name(member))));
+    if spec.is_additive() && spec.members.as_ref().is_some_and(|members| members.len() > MAX_ADDITIVE_MEMBERS) {
+        let problem = format!("an Additive group can list at most {MAX_ADDITIVE_MEMBERS}");
+        check.invalid("spec.members", problem, "Move them into an Exact group, and list that");
+    }
+    check_description(check, spec.description.as_ref());
     check_mail(check, "spec.mail", spec.mail.as_ref());
     check_gid(check, spec.posix_attributes.as_ref().and_then(|posix| posix.gidnumber));
     if let Some(policy) = &spec.account_policy {

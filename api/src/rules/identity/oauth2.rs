@@ -2,17 +2,21 @@
 
 use url::Url;
 
-use super::common::check_rotation;
+use super::common::{UINT, check_description, check_rotation};
 use crate::{
     Rule,
     finding::quote,
-    identity::{CLIENT_ID_KEY, CLIENT_SECRET_KEY, OAuth2ClientSpec, ScopeMapping, bare_name, client_secret_name},
+    identity::{
+        CLIENT_ID_KEY, CLIENT_SECRET_KEY, OAuth2ClientSpec, ScopeMapping, bare_name, client_secret_name, template,
+    },
     rules::{
         checker::{Checker, each},
         syntax,
     },
     version::{Minor, PUNCTUATED_SCOPES_SINCE},
 };
+
+const TEMPLATE_DATA: &str = "spec.secretTemplate.data";
 
 pub(super) fn check(check: &mut Checker, name: &str, spec: &OAuth2ClientSpec, version: Option<Minor>) {
     check.syntax("spec.displayname", &spec.displayname, syntax::ONE_LINE);
@@ -32,6 +36,8 @@ pub(super) fn check(check: &mut Checker, name: &str, spec: &OAuth2ClientSpec, ve
     check_scopes(check, "spec.scopeMap", spec.scope_map.as_ref(), scope);
     check_scopes(check, "spec.supScopeMap", spec.sup_scope_map.as_ref(), scope);
     check_claims(check, spec);
+    check_description(check, spec.description.as_ref());
+    check.range("spec.refreshTokenExpiry", spec.refresh_token_expiry, 1..=*UINT.end());
     if let Some(image) = &spec.image {
         check.url("spec.image.url", &image.url, &["https"]);
     }
@@ -96,6 +102,7 @@ fn check_type(check: &mut Checker, spec: &OAuth2ClientSpec) {
     let ignored = [
         ("spec.disableConsentPrompt", spec.disable_consent_prompt == Some(true)),
         ("spec.secretTemplate", spec.secret_template.is_some()),
+        ("spec.secretName", spec.secret_name.is_some()),
     ];
     for (field, _) in ignored.into_iter().filter(|(_, is_set)| *is_set && spec.is_public()) {
         check.warn(Rule::ValueIgnored, field, "it has no effect on a public client", "Remove it");
@@ -103,7 +110,8 @@ fn check_type(check: &mut Checker, spec: &OAuth2ClientSpec) {
 }
 
 fn check_secret(check: &mut Checker, name: &str, spec: &OAuth2ClientSpec) {
-    if !spec.is_public() {
+    check.syntax("spec.secretName", &spec.secret_name, syntax::OBJECT_NAME);
+    if !spec.is_public() && spec.secret_name.is_none() {
         check_secret_name(check, &client_secret_name(name));
     }
     check_rotation(check, "spec.secretRotation", spec.secret_rotation);
@@ -111,16 +119,23 @@ fn check_secret(check: &mut Checker, name: &str, spec: &OAuth2ClientSpec) {
         check.labels("spec.secretTemplate.labels", template.labels.as_ref());
         check.annotations("spec.secretTemplate.annotations", template.annotations.as_ref());
     }
-    if let Some(aliases) = &spec.secret_key_aliases {
-        let all = || {
-            let ids = each("spec.secretKeyAliases.clientId", &aliases.client_id);
-            ids.chain(each("spec.secretKeyAliases.clientSecret", &aliases.client_secret))
-        };
-        for (field, alias) in all() {
-            check.syntax(&field, alias, syntax::SECRET_KEY);
+    let aliases = spec.secret_key_aliases.clone().unwrap_or_default();
+    let templates = spec.secret_template.iter().flat_map(|template| &template.data).flatten();
+    let keys: Vec<_> = each("spec.secretKeyAliases.clientId", &aliases.client_id)
+        .chain(each("spec.secretKeyAliases.clientSecret", &aliases.client_secret))
+        .chain(templates.clone().map(|(key, _)| (TEMPLATE_DATA.to_owned(), key)))
+        .collect();
+    for (field, key) in &keys {
+        check.syntax(field, *key, syntax::SECRET_KEY);
+    }
+    let own = [CLIENT_ID_KEY, CLIENT_SECRET_KEY].map(|key| (String::new(), key));
+    check.unique(own.into_iter().chain(keys.into_iter().map(|(field, key)| (field, key.as_str()))));
+    for (key, text) in templates {
+        if let Some(name) = template::unknown_variables(text).next() {
+            let problem = format!("{} in {} is no variable, and stays as it is", quote(name), quote(key));
+            let known = template::variables("", "", "").map(|(name, _)| name).join(", ");
+            check.warn(Rule::ValueIgnored, TEMPLATE_DATA, problem, format!("The variables are {known}"));
         }
-        let own = [CLIENT_ID_KEY, CLIENT_SECRET_KEY].map(|key| (String::new(), key));
-        check.unique(own.into_iter().chain(all().map(|(field, alias)| (field, alias.as_str()))));
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kaniward_api::identity::{ApiToken, ApiTokenStatus, ServiceAccountSpec};
+use kaniward_api::identity::{ApiToken, ApiTokenStatus, LdapBind, ServiceAccountSpec};
 use kaniward_client::kanidm::{ApiToken as IssuedToken, service_accounts, token_id};
 use kaniward_directory::{Attribute, Entry};
 use kube::ResourceExt;
@@ -13,10 +13,11 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::step;
 use crate::{
+    connection::Ldap,
     identity::{
         managed::Managed,
         secrets::{
-            content::{self, Content},
+            content::{self, Content, TOKEN_LABEL as LABEL},
             rotation, store,
         },
     },
@@ -27,9 +28,10 @@ use crate::{
     },
 };
 
-const CONDITION: &str = "ApiTokensUpdated";
-const LABEL: &str = "apitoken.kaniop.rs/label";
+pub const CONDITION: &str = "ApiTokensUpdated";
 const KEY: &str = "token";
+/// Kanidm takes the password of a bind with this DN for an API token.
+const TOKEN_BIND_DN: &str = "dn=token";
 
 /// Returns whether no rotation is left undone.
 pub async fn maintain(managed: &mut Managed<'_>, spec: &ServiceAccountSpec) -> Result<bool, Failure> {
@@ -49,7 +51,8 @@ async fn ensure_all(managed: &mut Managed<'_>, spec: &ServiceAccountSpec) -> Res
     let secrets = store::irreplaceable(managed.pass).await?;
     let mut in_use = InUse::default();
     let mut outcome = Ok(());
-    if let Some(wanted) = &spec.api_tokens {
+    let withdrawn = || managed.withdraws("apiTokens").then_some(&[][..]);
+    if let Some(wanted) = spec.api_tokens.as_deref().or_else(withdrawn) {
         let issued = list(managed).await?;
         for token in wanted {
             match unless_transient(ensure(managed, spec, token, &issued).await)? {
@@ -101,8 +104,10 @@ async fn ensure(
     let pass = &*managed.pass;
     let purpose = token.purpose.unwrap_or_default();
     let mut secret = store::open(pass, token.secret_name(pass.identity.name())).await?;
+    let ldap =
+        token.ldap.as_ref().map(|bind| ldap_keys(bind, managed.directory.connection.ldap.as_ref())).transpose()?;
     let content = |value: &SecretString, is_new| Content {
-        data: vec![(KEY.to_owned(), value.clone())],
+        data: ldap.iter().flatten().cloned().chain([(KEY.to_owned(), value.clone())]).collect(),
         labels: [(LABEL.to_owned(), token.label.clone())].into(),
         rotation: spec.api_token_rotation,
         is_new,
@@ -128,6 +133,18 @@ async fn ensure(
         token_id: id_in(secret.stored()).unwrap_or_default(),
         secret_name: secret.name().to_owned(),
     })
+}
+
+/// What an application needs beside the token, in order to bind.
+fn ldap_keys(bind: &LdapBind, server: Option<&Ldap>) -> Result<Vec<(String, SecretString)>, Blocker> {
+    let server = server.ok_or_else(|| Blocker::new("LdapOff", "Its Kanidm serves no LDAP. Set ldapPortName there"))?;
+    let keys = [
+        ("url", bind.url.as_deref().or(Some(&server.url))),
+        ("baseDn", Some(&server.base_dn)),
+        ("bindDn", Some(TOKEN_BIND_DN)),
+        ("ca.crt", server.authority.as_deref()),
+    ];
+    Ok(keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into()))).collect())
 }
 
 /// The id of the token in a Secret.

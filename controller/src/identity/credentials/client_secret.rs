@@ -1,6 +1,6 @@
 //! An OAuth2 client's secret. It can be read back from Kanidm, and so is never lost.
 
-use kaniward_api::identity::{CLIENT_ID_KEY, CLIENT_SECRET_KEY, OAuth2ClientSpec, client_secret_name};
+use kaniward_api::identity::{CLIENT_ID_KEY, CLIENT_SECRET_KEY, ISSUER_URL_KEY, OAuth2ClientSpec, template};
 use kaniward_client::kanidm::oauth2;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -20,13 +20,21 @@ const CONDITION: &str = "SecretInitialized";
 
 /// Returns whether no rotation is left undone.
 pub async fn maintain(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<bool, Failure> {
+    let issuer = template::issuer_url(&managed.directory.connection.origin, managed.entry.name());
+    managed.pass.report.status.issuer_url = Some(issuer);
     if spec.is_public() {
         return Ok(true);
     }
     let outcome = ensure(managed, spec).await;
     let outcome = step::conclude(managed, CONDITION, outcome)?;
     let pass = &mut *managed.pass;
-    pass.report.status.secret_name = outcome.is_ok().then(|| client_secret_name(pass.identity.name()));
+    let name = spec.secret_name(pass.identity.name());
+    let former = pass.identity.status.secret_name.clone().filter(|former| *former != name);
+    if let Some(former) = former.as_ref().filter(|_| outcome.is_ok()) {
+        store::delete_if_ours(pass, former).await?;
+    }
+    // Until the Secret with the new name is there, the one with the old name is still the client's.
+    pass.report.status.secret_name = outcome.is_ok().then_some(name).or(former);
     let conditions = [
         Some(CONDITION),
         Some("SecretKeyAliasesSynced"),
@@ -44,10 +52,11 @@ async fn ensure(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<()
     let identity = managed.pass.identity.clone();
     let operator = &managed.directory.connection.operator;
     let client = managed.entry.name();
-    let mut secret = store::open(managed.pass, client_secret_name(identity.name())).await?;
+    let mut secret = store::open(managed.pass, spec.secret_name(identity.name())).await?;
     let stored = content::credential(secret.stored(), CLIENT_SECRET_KEY);
     let is_due = rotation::is_due(secret.stored(), &identity, spec.secret_rotation, managed.pass.now);
-    let content = |value: &SecretString| content(spec, &identity.target.entry, stored.as_ref(), value);
+    let origin = &managed.directory.connection.origin;
+    let content = |value: &SecretString| content(spec, origin, client, stored.as_ref(), value);
 
     if let Some(value) = &stored
         && !is_due
@@ -77,14 +86,29 @@ fn must_reset(stored: Option<&SecretString>, current: &SecretString, is_due: boo
     is_due && stored.is_none_or(|stored| stored.expose_secret() == current.expose_secret())
 }
 
-/// The Secret's content with `value` as the client secret, under its own key and every alias.
-fn content(spec: &OAuth2ClientSpec, client_id: &str, stored: Option<&SecretString>, value: &SecretString) -> Content {
+/// The Secret's content with `value` as the client secret: under its own key, every alias, and in every template.
+fn content(
+    spec: &OAuth2ClientSpec,
+    origin: &str,
+    client_id: &str,
+    stored: Option<&SecretString>,
+    value: &SecretString,
+) -> Content {
     let aliases = spec.secret_key_aliases.clone().unwrap_or_default();
     let id_keys = aliases.client_id.into_iter().flatten().chain([CLIENT_ID_KEY.to_owned()]);
     let secret_keys = aliases.client_secret.into_iter().flatten().chain([CLIENT_SECRET_KEY.to_owned()]);
+    let additions = spec.secret_template.clone().unwrap_or_default();
+    let variables = template::variables(origin, client_id, value.expose_secret());
+    // It comes first, so that an alias of the same name keeps its meaning.
+    let mut data = vec![(ISSUER_URL_KEY.to_owned(), template::issuer_url(origin, client_id).into())];
+    data.extend(
+        additions.data.iter().flatten().map(|(key, text)| (key.clone(), template::fill(text, &variables).into())),
+    );
+    data.extend(id_keys.map(|key| (key, client_id.into())));
+    data.extend(secret_keys.map(|key| (key, value.clone())));
     Content {
-        data: id_keys.map(|key| (key, client_id.into())).chain(secret_keys.map(|key| (key, value.clone()))).collect(),
-        template: spec.secret_template.clone().unwrap_or_default(),
+        data,
+        template: additions,
         rotation: spec.secret_rotation,
         is_new: stored.map(SecretString::expose_secret) != Some(value.expose_secret()),
         ..Content::default()
@@ -117,12 +141,12 @@ mod tests {
         let aliases = SecretKeyAliases { client_id: Some(vec!["id".into()]), client_secret: Some(vec!["key".into()]) };
         let spec = OAuth2ClientSpec { secret_key_aliases: Some(aliases), ..OAuth2ClientSpec::default() };
         for (stored, is_new) in [(None, true), (Some("old"), true), (Some("s"), false)] {
-            let content = content(&spec, "app", stored.map(SecretString::from).as_ref(), &"s".into());
+            let content = content(&spec, "https://idm", "app", stored.map(SecretString::from).as_ref(), &"s".into());
             let data: Vec<_> =
                 content.data.iter().map(|(key, value)| format!("{key}={}", value.expose_secret())).collect();
             assert_eq!(
                 (data.join(" ").as_str(), content.is_new),
-                ("id=app CLIENT_ID=app key=s CLIENT_SECRET=s", is_new)
+                ("ISSUER_URL=https://idm/oauth2/openid/app id=app CLIENT_ID=app key=s CLIENT_SECRET=s", is_new)
             );
         }
     }

@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-const CONDITION: &str = "ImageUpdated";
+pub const CONDITION: &str = "ImageUpdated";
 const DOWNLOAD_POLL: Duration = Duration::from_millis(500);
 
 pub async fn maintain(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<(), Failure> {
@@ -28,12 +28,21 @@ pub async fn maintain(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Res
     Ok(())
 }
 
-async fn ensure(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<(), Failure> {
-    let pass = &mut *managed.pass;
-    let Some(url) = spec.image.as_ref().map(|image| &image.url) else {
-        pass.report.status.image = None;
+async fn withdraw(managed: &mut Managed<'_>) -> Result<(), Failure> {
+    if managed.entry.first(Attribute::Image).is_none() || !managed.withdraws("image") {
         return Ok(());
+    }
+    managed.directory.connection.operator.execute(oauth2::delete_logo(managed.entry.name())).await?;
+    managed.pass.announce(EventType::Normal, "LogoRemoved", "Removed the logo").await;
+    managed.refresh().await
+}
+
+async fn ensure(managed: &mut Managed<'_>, spec: &OAuth2ClientSpec) -> Result<(), Failure> {
+    let Some(url) = spec.image.as_ref().map(|image| &image.url) else {
+        managed.pass.report.status.image = None;
+        return withdraw(managed).await;
     };
+    let pass = &mut *managed.pass;
     let uploaded = pass.report.status.image.as_ref();
     let Some(image) = pass.controller.settings.images.wanted(url, uploaded, managed.entry.first(Attribute::Image))?
     else {

@@ -1,4 +1,4 @@
-//! What each kind has beyond attributes: secrets, tokens, passwords, reset links and logos.
+//! What each kind has beyond attributes: secrets, tokens, passwords, links, locks and logos.
 //!
 //! Each file has the steps for one of them, then the pure functions that decide those steps, then their tests.
 //! Before Kanidm replaces a credential, a dry run shows that the new one can be stored.
@@ -6,9 +6,11 @@
 mod api_tokens;
 mod client_secret;
 mod generated_password;
+mod invitation;
 mod logo;
 mod person_passwords;
 mod reset_link;
+mod soft_lock;
 mod step;
 
 use kaniward_api::{
@@ -19,6 +21,9 @@ use kaniward_api::{
 use super::{managed::Managed, secrets::rotation};
 use crate::runtime::failure::Failure;
 
+/// The conditions of the steps that take a field back themselves, once it has left the spec.
+pub const WITHDRAWING: [&str; 2] = [api_tokens::CONDITION, logo::CONDITION];
+
 pub async fn maintain(managed: &mut Managed<'_>, spec: &Spec) -> Result<(), Failure> {
     let request = if matches!(spec, Spec::Person(_)) { RESET_LINK } else { FORCE_ROTATION };
     if let Some(patch) = rotation::request_id_patch(&managed.pass.identity, request) {
@@ -28,6 +33,8 @@ pub async fn maintain(managed: &mut Managed<'_>, spec: &Spec) -> Result<(), Fail
         Spec::Group(_) => false,
         Spec::Person(spec) => {
             person_passwords::maintain(managed, spec).await?;
+            soft_lock::maintain(managed).await?;
+            invitation::maintain(managed, spec).await?;
             reset_link::maintain(managed, spec).await?
         }
         Spec::OAuth2Client(spec) => {

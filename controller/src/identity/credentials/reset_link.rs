@@ -17,7 +17,6 @@ use crate::{
 };
 
 const CONDITION: &str = "ResetLinkIssued";
-const DEFAULT_TTL_SECONDS: i64 = 3600;
 
 /// Returns whether a link was asked for and is now in its Secret.
 pub async fn maintain(managed: &mut Managed<'_>, spec: &PersonSpec) -> Result<bool, Failure> {
@@ -41,7 +40,7 @@ async fn ensure(managed: &mut Managed<'_>, spec: &PersonSpec) -> Result<(), Fail
     let name = format!("{}-kanidm-reset-link", pass.identity.name());
     let mut secret = store::open(pass, name.clone()).await?;
     if rotation::is_requested(secret.stored(), &pass.identity, RESET_LINK) {
-        let ttl = spec.credentials_token_ttl.unwrap_or(DEFAULT_TTL_SECONDS);
+        let ttl = spec.link_seconds();
         let token = connection.operator.execute(persons::issue_reset_token(managed.entry.uuid(), ttl)).await?;
         let expires = token.expires().unwrap_or(pass.now);
         let data = vec![

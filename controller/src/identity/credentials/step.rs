@@ -45,7 +45,10 @@ pub fn conclude(
 fn inputs(managed: &Managed<'_>) -> String {
     let metadata = &managed.pass.identity.metadata;
     let has_manager = managed.directory.manager_of(&managed.entry).is_ok();
-    digest([json!([metadata.generation, metadata.annotations, managed.entry.uuid(), has_manager]).to_string()])
+    let has_ldap = managed.directory.connection.ldap.is_some();
+    digest(
+        [json!([metadata.generation, metadata.annotations, managed.entry.uuid(), has_manager, has_ldap]).to_string()],
+    )
 }
 
 /// Removes an annotation that asked for something once, together with its id.

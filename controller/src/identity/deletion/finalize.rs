@@ -10,6 +10,7 @@ use kaniward_api::{
     annotations::{self, RECORD},
     identity::{KanidmKey, Kind, record::Record},
     rules::syntax::OBJECT_NAME,
+    tenancy::Access,
 };
 use kaniward_client::kanidm::entries;
 use kaniward_directory::Entry;
@@ -92,21 +93,48 @@ async fn release_entry(pass: &mut Pass, directory: &Directory, intent: Intent) -
         return Ok(());
     };
     // If a resource that stays has the entry too, it is no longer this one's to delete or to pass on.
-    let competitors = pass.controller.index.other_requesters(&identity.key(), &identity.target);
-    if competitors.iter().any(|other| !other.is_terminating() && directory.entry_of(other, &key).is_some()) {
+    let controller = pass.controller.clone();
+    let index = &controller.index;
+    let competitors = index.other_requesters(&identity.key(), &identity.target);
+    let renamers: Vec<_> = index.renamers(&identity.target).into_iter().filter(|each| !each.is_terminating()).collect();
+    let has_renamed = |other: &Identity| directory.entry_of(other, &key).is_some_and(|entry| entry.uuid() == uuid);
+    if competitors.iter().any(|other| !other.is_terminating() && directory.entry_of(other, &key).is_some())
+        || renamers.iter().any(|other| has_renamed(other))
+    {
         return Ok(());
     }
+    let is_heir = |other: &Identity| {
+        let access = index.access(other.kind, other.namespace(), &directory.kanidm).unwrap_or(Access::None);
+        other.kind == identity.kind
+            && key.record_of(other).is_none()
+            && departure::may_inherit(other, identity.namespace(), access)
+    };
+    let heir = renamers.iter().find(|other| is_heir(other));
+
     pass.confirm().await?;
     let record = Record { uuid: Some(uuid), ..record };
-    departure::write(pass, &key.sign(&identity, &record)).await?;
-    match entry {
-        Some(entry) if intent.deletes(&record, &entry) => delete_entry(pass, directory, &entry).await,
-        // The resource has let go of its entry. One that goes with its namespace has not, and may come back from Git.
-        Some(entry) if intent != Intent::Keep(KeptBecause::ParentDeleted) => {
-            unless_transient(directory.list_owner(entry.uuid(), None).await).map(drop)
-        }
-        _ => Ok(()),
+    let signed = key.sign(&identity, &record);
+    let is_due = entry.as_ref().is_some_and(|entry| heir.is_none() && intent.deletes(&record, entry));
+    let may_delete = match index.policy(&directory.kanidm).deletion_brake.filter(|_| is_due) {
+        Some(brake) => controller.brakes.admit(pass, brake, &signed).await?,
+        None => departure::write(pass, &signed, None).await.map(|()| is_due)?,
+    };
+    let Some(entry) = entry else {
+        return Ok(());
+    };
+    if may_delete {
+        return delete_entry(pass, directory, &entry).await;
     }
+    if is_due {
+        let note = format!("{name} stays until its deletion is confirmed. See the Kanidm's condition DeletionsAllowed");
+        pass.announce(EventType::Warning, "DeletionHeld", &note).await;
+    } else if let Some(heir) = heir {
+        pass.announce(EventType::Normal, ENTRY_KEPT, &format!("{name} stays, for {heir} to rename")).await;
+    } else if intent != Intent::Keep(KeptBecause::ParentDeleted) {
+        // The resource has let go of its entry. One that goes with its namespace has not, and may come back from Git.
+        unless_transient(directory.list_owner(entry.uuid(), None).await)?.ok();
+    }
+    Ok(())
 }
 
 async fn delete_entry(pass: &mut Pass, directory: &Directory, entry: &Entry) -> Result<(), Failure> {
@@ -133,7 +161,7 @@ async fn save_without_kanidm(pass: &mut Pass) -> Result<(), Failure> {
     pass.confirm().await?;
     let record = annotations::get(&pass.identity.metadata, RECORD).filter(|_| pass.identity.status.uuid.is_some());
     match record {
-        Some(record) => unless_transient(departure::write(pass, record).await.map_err(Failure::from)).map(drop),
+        Some(record) => unless_transient(departure::write(pass, record, None).await.map_err(Failure::from)).map(drop),
         None => Ok(()),
     }
 }

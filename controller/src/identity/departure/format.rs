@@ -4,8 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_api::{
     annotations::{self, RECORD},
-    identity::record::Record,
+    identity::{Target, record::Record},
     names::SECRET_TYPE_LABEL,
+    tenancy::Access,
 };
 use kaniward_certs::digest;
 use kaniward_index::Identity;
@@ -24,6 +25,8 @@ use crate::{
 pub const DEPARTED_FROM: &str = "kaniop.rs/departed-from";
 /// The label whose value is a digest of the entry's name.
 pub const DEPARTED_ENTRY: &str = "kaniop.rs/departed-entry";
+/// The label whose value is a [`Mark`].
+pub const DELETION: &str = "kaniop.rs/deletion";
 const DEPARTED_AT: &str = "kaniop.rs/departed-at";
 /// The annotation with the resource's kind, namespace and name.
 const RESOURCE: &str = "kaniop.rs/resource";
@@ -32,10 +35,39 @@ const SECRETS_KEY: &str = "secrets.json";
 /// The time of a departure starts the revive window, and may be this much too early.
 const MAX_AGE: SignedDuration = SignedDuration::from_secs(10);
 
-/// The departure of a resource's own predecessor, with a record that has been verified.
+/// What the deletion brake has made of a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// The entry was deleted, which counts against the limit.
+    Counted,
+    /// The same, in a window in which the limit was then passed. So it may have been an accident.
+    Suspect,
+    /// The entry stays until its deletion is confirmed.
+    Held,
+}
+
+impl Mark {
+    /// The value of [`DELETION`].
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Counted => "counted",
+            Self::Suspect => "suspect",
+            Self::Held => "held",
+        }
+    }
+
+    pub fn of(departure: &ObjectMeta) -> Option<Self> {
+        let label = departure.labels.as_ref()?.get(DELETION)?;
+        [Self::Counted, Self::Suspect, Self::Held].into_iter().find(|mark| mark.label() == label)
+    }
+}
+
+/// The departure of a resource's predecessor, with a record that has been verified.
 pub struct Departure {
     pub record: Record,
     pub deleted_at: Timestamp,
+    /// The name of that resource.
+    pub(super) resource: String,
     pub(super) secret: Secret,
 }
 
@@ -51,7 +83,32 @@ pub struct FormerHolder {
 impl Departure {
     pub(super) fn parse(secret: Secret, identity: &Identity, key: &RecordKey) -> Option<Self> {
         let record = key.verify(identity, annotations::get(&secret.metadata, RECORD)?)?;
-        Some(Self { record, deleted_at: deleted_at(&secret.metadata)?, secret })
+        Some(Self { record, deleted_at: deleted_at(&secret.metadata)?, resource: identity.name().to_owned(), secret })
+    }
+
+    /// That of a resource which had the entry `former`, if `heir` is of its kind and may have what it had.
+    pub(super) fn inherit(
+        secret: Secret,
+        heir: &Identity,
+        key: &RecordKey,
+        former: &str,
+        access: Access,
+    ) -> Option<Self> {
+        let (_, resource) = annotations::get(&secret.metadata, RESOURCE)?.split_once(' ')?;
+        let (namespace, name) =
+            resource.split_once('/').filter(|(namespace, _)| may_inherit(heir, namespace, access))?;
+        let subject = record::subject_of(heir.kind, namespace, name, former);
+        let record = key.inherit(heir, subject, former, annotations::get(&secret.metadata, RECORD)?)?;
+        Some(Self { record, deleted_at: deleted_at(&secret.metadata)?, resource: name.to_owned(), secret })
+    }
+
+    /// The name of its Secret.
+    pub fn name(&self) -> String {
+        self.secret.name_any()
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        Mark::of(&self.secret.metadata) == Some(Mark::Suspect)
     }
 }
 
@@ -62,13 +119,18 @@ impl FormerHolder {
     }
 }
 
+/// Whether a resource may have the entry that one in `namespace` had.
+pub fn may_inherit(heir: &Identity, namespace: &str, access: Access) -> bool {
+    heir.namespace() == namespace || access == Access::All
+}
+
 pub fn secret_name(identity: &Identity) -> String {
     format!("{}-departed-{:.20}", identity.target.kanidm.name, record::subject(identity))
 }
 
 /// The value of [`DEPARTED_ENTRY`].
-pub fn entry_label(identity: &Identity) -> String {
-    format!("{:.32}", digest([&identity.target.kanidm.name, &identity.target.entry]))
+pub fn entry_label(target: &Target) -> String {
+    format!("{:.32}", digest([&target.kanidm.name, &target.entry]))
 }
 
 pub fn is_ours(departure: &ObjectMeta) -> bool {
@@ -85,6 +147,7 @@ pub fn render(
     identity: &Identity,
     signed_record: &str,
     mut secrets: Vec<Secret>,
+    mark: Option<Mark>,
     now: Timestamp,
 ) -> Option<Secret> {
     // An earlier attempt for the same record may have saved Secrets that have since been garbage collected.
@@ -97,18 +160,22 @@ pub fn render(
     let data = Some([(SECRETS_KEY.to_owned(), ByteString(json!(secrets).to_string().into()))].into());
     // If every leader wrote it again and then died, none would ever get as far as deleting the entry.
     let is_recent = |stored: &Secret| deleted_at(&stored.metadata).is_some_and(|at| now.duration_since(at) < MAX_AGE);
-    if earlier.is_some_and(|stored| stored.data == data && is_recent(stored)) {
+    let earlier_mark = earlier.and_then(|stored| Mark::of(&stored.metadata));
+    let mark = mark.or(earlier_mark);
+    if earlier.is_some_and(|stored| stored.data == data && mark == earlier_mark && is_recent(stored)) {
         return None;
     }
     let labels = [
         (SECRET_TYPE_LABEL, "departed-identity"),
         (DEPARTED_FROM, &identity.target.kanidm.name),
-        (DEPARTED_ENTRY, &entry_label(identity)),
+        (DEPARTED_ENTRY, &entry_label(&identity.target)),
     ];
     let annotations = [(RECORD, signed_record), (DEPARTED_AT, &now.to_string()), (RESOURCE, &identity.to_string())];
     let to_map = |pairs: [(&str, &str); 3]| Some(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
     let metadata = ObjectMeta { labels: to_map(labels), annotations: to_map(annotations), ..ObjectMeta::default() };
-    Some(Secret { metadata, data, ..Secret::default() })
+    let mut departure = Secret { metadata, data, ..Secret::default() };
+    departure.labels_mut().extend(mark.map(|mark| (DELETION.to_owned(), mark.label().to_owned())));
+    Some(departure)
 }
 
 /// Whether a departure is for an entry that is neither live nor in the recycle bin, so that nobody can have it back.
@@ -116,11 +183,21 @@ pub fn is_obsolete(departure: &ObjectMeta, is_live: impl Fn(&str) -> bool, recyc
     entry_uuid(departure).is_some_and(|uuid| !is_live(&uuid) && !recycle_bin.contains_key(&uuid))
 }
 
-fn entry_uuid(departure: &ObjectMeta) -> Option<String> {
+/// The name of the Kanidm whose brake holds the deletion, if this is the Secret of such a departure.
+pub fn holding_kanidm(secret: &ObjectMeta) -> Option<&String> {
+    secret.labels.as_ref()?.get(DEPARTED_FROM).filter(|_| Mark::of(secret) == Some(Mark::Held))
+}
+
+/// The kind, namespace and name of the resource.
+pub fn resource(departure: &ObjectMeta) -> &str {
+    annotations::get(departure, RESOURCE).unwrap_or_default()
+}
+
+pub fn entry_uuid(departure: &ObjectMeta) -> Option<String> {
     Record::unverified(annotations::get(departure, RECORD)?)?.uuid
 }
 
-fn deleted_at(departure: &ObjectMeta) -> Option<Timestamp> {
+pub fn deleted_at(departure: &ObjectMeta) -> Option<Timestamp> {
     annotations::get(departure, DEPARTED_AT)?.parse().ok()
 }
 
@@ -139,7 +216,7 @@ mod tests {
     fn rendered(stored: Option<&Secret>, record: &str, names: &[&str], second: i64) -> Option<Secret> {
         let secrets = names.iter().map(|name| secret(&json!({"name": name}))).collect();
         let now = Timestamp::from_second(second).unwrap();
-        render(stored, &resource(Kind::ServiceAccount, &json!({})), record, secrets, now)
+        render(stored, &resource(Kind::ServiceAccount, &json!({})), record, secrets, None, now)
     }
 
     fn saved_names(departure: &Secret) -> String {
@@ -188,7 +265,7 @@ mod tests {
             resource(Kind::ServiceAccount, &json!({"metadata": {"namespace": "released", "name": "leaver"}}));
         let key = RecordKey(file("record-key.txt").trim().into());
         let departure = Departure::parse(object("Secret", &secret_name(&successor)), &successor, &key).unwrap();
-        assert_eq!(departure.secret.labels()[DEPARTED_ENTRY], entry_label(&successor));
+        assert_eq!(departure.secret.labels()[DEPARTED_ENTRY], entry_label(&successor.target));
         assert_eq!(saved_names(&departure.secret), "leaver-read-api-token");
     }
 }

@@ -6,5 +6,9 @@
 mod format;
 mod store;
 
-pub use format::{Departure, FormerHolder};
-pub use store::{delete, forget_departures, former_holders, prune, read, restore_secrets, write};
+pub use format::{
+    Departure, FormerHolder, Mark, deleted_at, entry_uuid, holding_kanidm, may_inherit, resource, secret_name,
+};
+pub use store::{
+    delete, forget_departures, former_holders, marked, predecessors, prune, read, remark, restore_secrets, write,
+};

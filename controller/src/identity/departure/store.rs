@@ -1,10 +1,14 @@
 //! Reading, writing and deleting departures.
 
 use k8s_openapi::api::core::v1::Secret;
-use kaniward_api::identity::KanidmKey;
+use kaniward_api::{
+    identity::{KanidmKey, Target},
+    tenancy::Access,
+};
 use kube::api::{DeleteParams, ObjectMeta};
+use serde_json::json;
 
-use super::format::{self, DEPARTED_ENTRY, DEPARTED_FROM, Departure, FormerHolder};
+use super::format::{self, DELETION, DEPARTED_ENTRY, DEPARTED_FROM, Departure, FormerHolder, Mark};
 use crate::{
     identity::{
         cache::{Directory, RecycleBin},
@@ -26,22 +30,53 @@ pub async fn read(pass: &Pass, key: &RecordKey) -> Result<Option<Departure>, Err
     Ok(stored.and_then(|secret| Departure::parse(secret, &pass.identity, key)))
 }
 
+/// The departures of the resources that had the entry `former`, as far as this one may take their place.
+pub async fn predecessors(
+    pass: &Pass,
+    key: &RecordKey,
+    former: &Target,
+    access: Access,
+) -> Result<Vec<Departure>, Error> {
+    let all = api(pass).list(&format!("{DEPARTED_ENTRY}={}", format::entry_label(former))).await?;
+    Ok(all
+        .into_iter()
+        .filter_map(|secret| Departure::inherit(secret, &pass.identity, key, &former.entry, access))
+        .collect())
+}
+
+/// The departures that have one of these marks.
+pub async fn marked(kube: &Kube, kanidm: &KanidmKey, marks: &[Mark]) -> Result<Vec<ObjectMeta>, Error> {
+    let labels: Vec<_> = marks.iter().map(|mark| mark.label()).collect();
+    let selector = format!("{DEPARTED_FROM}={},{DELETION} in ({})", kanidm.name, labels.join(","));
+    kube.namespaced::<Secret>(&kanidm.namespace).list_metadata(&selector).await
+}
+
+/// Gives the departure with this name another mark, or none. One that has gone meanwhile needs none.
+pub async fn remark(kube: &Kube, kanidm: &KanidmKey, name: &str, mark: Option<Mark>) -> Result<(), Error> {
+    let patch = json!({"metadata": {"labels": {DELETION: mark.map(Mark::label)}}});
+    match kube.namespaced::<Secret>(&kanidm.namespace).patch(name, &patch, Mode::Real).await {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// The other resources that had the name which this one asks for.
 pub async fn former_holders(pass: &Pass) -> Result<Vec<FormerHolder>, Error> {
     let own = Some(format::secret_name(&pass.identity));
-    let all = api(pass).list_metadata(&format!("{DEPARTED_ENTRY}={}", format::entry_label(&pass.identity))).await?;
+    let all =
+        api(pass).list_metadata(&format!("{DEPARTED_ENTRY}={}", format::entry_label(&pass.identity.target))).await?;
     let others = all.iter().filter(|departure| departure.name != own);
     Ok(others.filter_map(|departure| FormerHolder::parse(departure, &pass.identity)).collect())
 }
 
 /// Stores the resource's departure. The record need not have been verified, since it is when it is read.
-pub async fn write(pass: &Pass, signed_record: &str) -> Result<(), Error> {
+pub async fn write(pass: &Pass, signed_record: &str, mark: Option<Mark>) -> Result<(), Error> {
     let name = format::secret_name(&pass.identity);
     let stored = api(pass).get(&name).await?;
     let secrets = store::irreplaceable(pass).await?;
     let mut target = Owned::verify(name, stored, format::is_ours)
         .map_err(|not_ours| Error::Precondition(not_ours.message("Secret", "Kaniward's")))?;
-    match format::render(target.stored(), &pass.identity, signed_record, secrets, pass.now) {
+    match format::render(target.stored(), &pass.identity, signed_record, secrets, mark, pass.now) {
         Some(departure) => api(pass).put(&mut target, departure, Mode::Real).await,
         None => Ok(()),
     }
@@ -50,7 +85,7 @@ pub async fn write(pass: &Pass, signed_record: &str) -> Result<(), Error> {
 /// Gives the resource the Secrets of its predecessor.
 pub async fn restore_secrets(pass: &Pass, departure: &Departure) -> Result<(), Error> {
     for secret in format::saved_secrets(Some(&departure.secret)) {
-        store::restore(pass, secret).await?;
+        store::restore(pass, secret, &departure.resource).await?;
     }
     Ok(())
 }

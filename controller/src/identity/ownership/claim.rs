@@ -15,7 +15,7 @@ use kaniward_index::Identity;
 use kube::{ResourceExt, runtime::events::EventType};
 use tracing::warn;
 
-use super::decide::{Facts, Step, decide, next_uuid};
+use super::decide::{Facts, RENAME_SOURCE_WRONG, Step, decide, next_uuid};
 use crate::{
     identity::{
         cache::{Directory, NotCreated},
@@ -45,7 +45,8 @@ pub async fn claim<'a>(
     let identity = pass.identity.clone();
     let desired = kaniward_directory::desired(&identity.target.entry, spec);
     let key = directory.load().await?;
-    pass.watch(desired.references().into_iter().map(|id| Trigger::Entry(directory.kanidm.clone(), id.clone())));
+    let watched = desired.references().into_iter().cloned().chain(spec.renamed_from());
+    pass.watch(watched.map(|id| Trigger::Entry(directory.kanidm.clone(), id)));
     let is_triggered = pass.controller.triggers.take_fired(&identity.key());
     // What has changed may be the very cause of a refusal, so every step may be tried again at once.
     if is_triggered {
@@ -58,7 +59,10 @@ pub async fn claim<'a>(
         managed.refresh().await?;
     }
     if let Err(blocker) = unless_transient(take_steps(&mut managed, access).await)? {
-        managed.pass.report.no_entry(&blocker);
+        // That one is found by the UUID in the status, which must therefore stay.
+        if blocker.reason != RENAME_SOURCE_WRONG {
+            managed.pass.report.no_entry(&blocker);
+        }
         return Err(blocker.into());
     }
     managed.check_visibility()?;
@@ -110,23 +114,44 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
 
     let is_new = record.as_ref().is_none_or(|record| record.uid != identity.uid().unwrap_or_default());
     let may_be_successor = is_new && (is_live || record.is_some() || is_recycled);
-    let departure = if may_be_successor { departure::read(pass, key).await? } else { None };
+    let mut departure = if may_be_successor { departure::read(pass, key).await? } else { None };
+    let listed = directory.entry_of(identity, key).is_none().then(|| directory.listed_record(identity, key)).flatten();
+
+    let index = &pass.controller.index;
+    let former = identity.former_target().filter(|_| record.is_none() && departure.is_none() && listed.is_none());
+    let holders = former.as_ref().map(|former| index.other_requesters(&identity.key(), former)).unwrap_or_default();
+    if let Some(former) = &former {
+        let has_former_name =
+            |uuid: &String| directory.name_of(uuid).as_ref().or_else(|| recycle_bin.get(uuid)) == Some(&former.entry);
+        let predecessors = departure::predecessors(pass, key, former, access).await?.into_iter();
+        let current = predecessors.filter(|each| each.record.uuid.as_ref().is_some_and(has_former_name));
+        // A live entry comes before any that had the name earlier.
+        let is_named = |each: &Departure| {
+            directory.get(&former.entry).is_none_or(|entry| each.record.uuid.as_deref() == Some(entry.uuid()))
+        };
+        departure = current.filter(is_named).max_by_key(|each| each.deleted_at);
+    }
 
     let is_contested = identity.status.is_beaten() || (record.is_none() && departure.is_none() && is_recycled);
     let former_holders = if is_contested { departure::former_holders(pass).await? } else { vec![] };
     let is_inherited = is_live && record.is_none() && pass.is_inherited(&directory.connection).await?;
 
-    let others = pass.controller.index.other_requesters(&identity.key(), &identity.target);
     let owns_entry =
         |other: &Identity| directory.entry_of(other, key).is_some() || directory.listed_record(other, key).is_some();
-    let competitors: Vec<_> = others.iter().map(|other| (other.clone(), owns_entry(other))).collect();
-    let listed = directory.entry_of(identity, key).is_none().then(|| directory.listed_record(identity, key)).flatten();
+    // A resource that is about to give its entry another name still has this one.
+    let has_name = |other: &Arc<Identity>| directory.entry_of(other, key).is_some_and(|entry| entry.name() == name);
+    let others = index.other_requesters(&identity.key(), &identity.target);
+    let others = others.into_iter().chain(index.renamers(&identity.target).into_iter().filter(has_name));
+    let competitors: Vec<_> = others.map(|other| (other.clone(), owns_entry(&other))).collect();
     let step = decide(&Facts {
         identity,
         desired,
         access,
         record: record.as_ref(),
         departed: departure.as_ref().map(|departure| (&departure.record, departure.deleted_at)),
+        is_suspect: departure.as_ref().is_some_and(Departure::is_suspect),
+        former_name: former.as_ref().map(|former| former.entry.as_str()),
+        holder: holders.first().map(Arc::as_ref),
         listed: listed.as_ref(),
         is_inherited,
         live: &|id| directory.get(id),
@@ -150,6 +175,7 @@ async fn store_record(managed: &mut Managed<'_>, record: &Record, departure: Opt
     managed.write_record(record).await?;
     if let Some(departure) = departure {
         departure::delete(managed.pass, &departure).await?;
+        managed.pass.controller.brakes.forget(&managed.directory.kanidm, &departure.name()).await;
     }
     Ok(())
 }

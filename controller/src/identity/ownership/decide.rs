@@ -6,11 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use kaniward_api::{
     annotations::{self, ADOPT, REVIVE},
     finding::quote,
-    identity::{NAME_TAKEN, record::Record},
+    identity::{
+        NAME_TAKEN,
+        record::{Record, Rename},
+    },
     tenancy::{self, Access},
 };
 use kaniward_certs::digest;
-use kaniward_directory::{Attribute, Desired, Entry, creation_mark};
+use kaniward_directory::{Attribute, Desired, Entry, creation_mark, initially_applied};
 use kaniward_index::Identity;
 use kube::ResourceExt;
 
@@ -19,10 +22,13 @@ use crate::{
         cache::RecycleBin,
         departure::FormerHolder,
         record::{Lookup, recorded_entry},
-        status::AWAITING_ENTRIES,
+        status::{AWAITING_ENTRIES, AWAITING_RENAME},
     },
     runtime::conditions::Blocker,
 };
+
+/// The reason while `renamedFrom` names nothing, and the resource had an entry under yet another name.
+pub const RENAME_SOURCE_WRONG: &str = "RenameSourceWrong";
 
 /// All that the decision depends on.
 pub struct Facts<'a> {
@@ -32,8 +38,15 @@ pub struct Facts<'a> {
     pub access: Access,
     /// The resource's record, if it is genuine.
     pub record: Option<&'a Record>,
-    /// The record of an earlier resource of this kind, namespace and name, and when that was deleted.
+    /// The record of an earlier resource of this kind, namespace and name, or else of the one that had the entry under
+    /// its former name, and when that was deleted.
     pub departed: Option<(&'a Record, Timestamp)>,
+    /// Whether that deletion was one of so many that the brake stopped the rest.
+    pub is_suspect: bool,
+    /// The name in `renamedFrom`, unless the resource has had an entry since.
+    pub former_name: Option<&'a str>,
+    /// Another resource that asks for the entry under that name.
+    pub holder: Option<&'a Identity>,
     /// What the list of owners in Kanidm says, if it gives the entry with this name to the resource.
     pub listed: Option<&'a Record>,
     /// Whether the operator that ran before managed the entry for this resource.
@@ -55,6 +68,7 @@ pub struct Facts<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "there is only ever one, for a moment")]
 pub enum Step {
     /// The record names a live entry, so nothing is left to do.
     Keep,
@@ -104,12 +118,14 @@ impl Facts<'_> {
 }
 
 pub fn decide(facts: &Facts<'_>) -> Step {
-    if let Some(blocker) = lost_to_competitor(facts).or_else(|| reserved_for_former_holder(facts)) {
+    let blocker = lost_to_competitor(facts).or_else(|| reserved_for_former_holder(facts));
+    if let Some(blocker) = blocker.or_else(|| cannot_rename(facts)) {
         return Step::Wait(blocker);
     }
+    let former = facts.former_name.and_then(facts.live);
     let own =
         facts.records().find_map(|record| Some((record.clone(), recorded_entry(record, facts.name(), facts.live)?)));
-    let (record, entry) = match (own, (facts.live)(facts.name())) {
+    let (record, entry) = match (own, (facts.live)(facts.name()).or(former)) {
         (Some(own), _) => own,
         (None, Some(entry)) => match adopt(facts, &entry) {
             Ok(record) => (record, entry),
@@ -122,7 +138,7 @@ pub fn decide(facts: &Facts<'_>) -> Step {
         return Step::Wait(Blocker::new("EntryBuiltIn", finding.to_string()));
     }
     if !facts.desired.classes.iter().all(|class| entry.is(*class)) {
-        let message = format!("{} is another kind of entry in Kanidm. Choose another name", quote(facts.name()));
+        let message = format!("{} is another kind of entry in Kanidm. Choose another name", quote(entry.name()));
         return Step::Wait(Blocker::new(NAME_TAKEN, message));
     }
     let uuid = Some(entry.uuid().to_owned());
@@ -171,13 +187,32 @@ fn reserved_for_former_holder(facts: &Facts<'_>) -> Option<Blocker> {
     (is_foreign && facts.access != Access::All && facts.record.is_none()).then(|| Blocker::new(NAME_TAKEN, message))
 }
 
-/// The record for a live entry that has the name, and that no record stands for.
+/// Why the entry that `renamedFrom` names cannot be taken, and no other may be made in its place.
+fn cannot_rename(facts: &Facts<'_>) -> Option<Blocker> {
+    let former = facts.former_name?;
+    let name = quote(facts.name());
+    let entry = (facts.live)(former);
+    if entry.is_none() && facts.departed.is_none() {
+        let last = (facts.live)(facts.identity.status.uuid.as_ref()?).filter(|last| last.name() != facts.name())?;
+        let message = format!("Its entry is called {}. Put that into renamedFrom", quote(last.name()));
+        return Some(Blocker::new(RENAME_SOURCE_WRONG, message));
+    }
+    if let Some(holder) = facts.holder {
+        let message = format!("{holder} has the entry {}. It is renamed once that resource is deleted", quote(former));
+        return Some(Blocker::new(AWAITING_RENAME, message));
+    }
+    let message = format!("{} cannot be renamed, since {name} exists. To take that, remove renamedFrom", quote(former));
+    (facts.live)(facts.name()).map(|_| Blocker::new(NAME_TAKEN, message))
+}
+
+/// The record for a live entry that has the name or the former one, and that no record stands for.
 fn adopt(facts: &Facts<'_>, entry: &Entry) -> Result<Record, Blocker> {
     // Nobody can choose a resource's uid, so an entry that carries it was made for this one, record or no record.
     let carries_uid = entry.uuid() == facts.uid() || entry.has(Attribute::Description, &creation_mark(facts.uid()));
     let created = carries_uid || facts.is_inherited;
     if created || facts.access == Access::All || entry.is_built_in() {
-        return Ok(Record { created, ..Record::default() });
+        let rename = Rename { from: entry.name().to_owned(), to: facts.name().to_owned(), subject: None };
+        return Ok(Record { created, renamed: (rename.from != rename.to).then_some(rename), ..Record::default() });
     }
     let name = quote(entry.name());
     let remedy = tenancy::how_to_adopt(&facts.identity.target);
@@ -190,7 +225,7 @@ fn revive(facts: &Facts<'_>) -> Option<Step> {
     // This goes by when the resource was created rather than by the clock, so that an outage of ours uses no time up.
     let is_recent = facts.departed.is_some_and(|(_, at)| facts.created_at().duration_since(at) <= facts.revive_window);
     let was_deleted_in_kanidm = record.uid == facts.uid();
-    let is_accident = is_recent || was_deleted_in_kanidm;
+    let is_accident = is_recent || facts.is_suspect || was_deleted_in_kanidm;
     match facts.revive {
         // A "false" that was already there while the resource had this entry spoke of an earlier one.
         Some(false) if !(is_accident && record.declined) => None,
@@ -198,7 +233,7 @@ fn revive(facts: &Facts<'_>) -> Option<Step> {
             let message = format!(
                 "{} was deleted earlier and is in Kanidm's recycle bin. Annotate with {REVIVE}: \"true\" to take it \
                  back with its credentials, or \"false\" to make a new one",
-                quote(facts.name())
+                quote(facts.former_name.unwrap_or(facts.name()))
             );
             Some(Step::Wait(Blocker::new("AwaitingRevive", message)))
         }
@@ -224,6 +259,7 @@ fn create(facts: &Facts<'_>) -> Step {
         return Step::Wait(Blocker::new(AWAITING_ENTRIES, message));
     }
     let uid = facts.uid().to_owned();
-    let record = Record { uuid, created: true, uid, declined: facts.declines_revival(), ..Record::default() };
+    let applied = facts.identity.spec.as_ref().map(initially_applied).unwrap_or_default();
+    let record = Record { uuid, created: true, uid, declined: facts.declines_revival(), applied, ..Record::default() };
     if facts.record == Some(&record) { Step::Create } else { Step::Record(record) }
 }

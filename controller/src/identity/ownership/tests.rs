@@ -31,6 +31,7 @@ fn record(uuid: &str, created: bool, uid: &str) -> Record {
 
 /// A group called `ada` with the uid `new`, in a tenant's namespace. It came at minute 0, and it is minute 20.
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 struct Case {
     record: Option<Record>,
     /// With how many minutes before the resource came.
@@ -44,6 +45,9 @@ struct Case {
     former: Vec<FormerHolder>,
     is_new_writer: bool,
     is_inherited: bool,
+    is_suspect: bool,
+    former_name: Option<&'static str>,
+    holder: Option<Arc<Identity>>,
 }
 
 impl Case {
@@ -56,6 +60,9 @@ impl Case {
             access: if self.is_home { Access::All } else { Access::Own },
             record: self.record.as_ref(),
             departed: self.departed.as_ref().map(|(record, ago)| (record, minute(-ago))),
+            is_suspect: self.is_suspect,
+            former_name: self.former_name,
+            holder: self.holder.as_deref(),
             listed: self.listed.as_ref(),
             is_inherited: self.is_inherited,
             live: &live,
@@ -235,4 +242,38 @@ fn a_tenant_takes_back_what_the_list_of_owners_gives_it_even_from_an_older_compe
         let case = Case { listed, competitors: vec![(Arc::new(older.clone()), false)], ..unlisted.clone() };
         assert_eq!(case.step(), Step::Record(record(&uuid, created, "new")));
     }
+}
+
+#[test]
+fn a_rename_takes_only_an_entry_that_the_resource_could_have_had_under_its_old_name() {
+    let eve = Some(group().with(Attribute::Name, &["eve"]));
+    let renaming = Case { former_name: Some("eve"), live: eve, ..Case::default() };
+    let departed = Some((record("1", true, "old"), 1));
+    let holder = Some(Arc::new(resource(Kind::Group, &json!({"metadata": {"name": "eve"}}))));
+    let cases = [
+        (renaming.clone(), "EntryExists"),
+        (Case { is_home: true, ..renaming.clone() }, "found 1"),
+        (Case { is_home: true, holder: holder.clone(), ..renaming.clone() }, "AwaitingRename"),
+        (Case { departed: departed.clone(), ..renaming.clone() }, "created 1"),
+        (Case { departed: departed.clone(), live: None, bin: Some("1"), ..renaming.clone() }, "revive 1"),
+        (Case { departed: departed.clone(), live: None, bin: Some("1"), holder, ..renaming.clone() }, "AwaitingRename"),
+        (Case { departed, live: Some(group().with(Attribute::Uuid, &["2"])), ..renaming.clone() }, "NameTaken"),
+        (Case { live: None, ..renaming }, "created new"),
+    ];
+    for (row, (case, expected)) in cases.into_iter().enumerate() {
+        let outcome = match case.step() {
+            Step::Wait(blocker) => blocker.reason.to_owned(),
+            Step::Revive(uuid) => format!("revive {uuid}"),
+            Step::Record(own) => format!("{} {}", if own.created { "created" } else { "found" }, own.uuid.unwrap()),
+            other => format!("{other:?}"),
+        };
+        assert_eq!(outcome, expected, "row {row}");
+    }
+}
+
+#[test]
+fn an_entry_that_a_braked_prune_deleted_comes_back_unasked_however_late() {
+    let late = Case { departed: Some((record("1", true, "old"), 600)), bin: Some("1"), ..Case::default() };
+    assert!(matches!(late.step(), Step::Wait(blocker) if blocker.reason == "AwaitingRevive"));
+    assert_eq!(Case { is_suspect: true, ..late }.step(), Step::Revive("1".to_owned()));
 }

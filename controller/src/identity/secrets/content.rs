@@ -5,7 +5,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kaniward_api::{
     GROUP,
     annotations::{self, REQUEST_ID},
-    identity::{Kind, Rotation, SecretTemplate},
+    identity::{Kind, Rotation, SecretTemplate, Spec, password_secret_name},
     names::Map,
 };
 use kaniward_index::Identity;
@@ -18,6 +18,8 @@ use crate::runtime::secrets;
 
 /// The labels and annotations that came from `secretTemplate`, and go when they leave it.
 const TEMPLATE_KEYS: &str = "kaniop.rs/template-keys";
+/// The label whose value is that of the API token in the Secret.
+pub const TOKEN_LABEL: &str = "apitoken.kaniop.rs/label";
 const MAX_LABEL_VALUE: usize = 63;
 
 /// What one Secret should have, beside what every one of ours has.
@@ -46,12 +48,29 @@ pub fn labels(identity: &Identity) -> Map {
 
 /// Whether this resource or an earlier one of its name owns a Secret, or a restore left that ownerless with our labels.
 pub fn is_ours(secret: &ObjectMeta, identity: &Identity) -> bool {
-    match secret.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
-        Some(owner) => {
-            owner.api_version.starts_with(GROUP) && owner.kind == identity.kind.name() && owner.name == identity.name()
-        }
-        None => labels(identity).iter().all(|label| secret.labels.iter().flatten().any(|each| each == label)),
-    }
+    let is_orphan = secret.owner_references.iter().flatten().all(|owner| owner.controller != Some(true));
+    let has_labels = || labels(identity).iter().all(|label| secret.labels.iter().flatten().any(|each| each == label));
+    is_controlled_by(secret, identity.kind, identity.name()) || (is_orphan && has_labels())
+}
+
+/// Whether a resource of this kind and name owns a Secret.
+pub fn is_controlled_by(secret: &ObjectMeta, kind: Kind, name: &str) -> bool {
+    let mut controllers = secret.owner_references.iter().flatten().filter(|owner| owner.controller == Some(true));
+    controllers.any(|owner| owner.api_version.starts_with(GROUP) && owner.kind == kind.name() && owner.name == name)
+}
+
+/// A Secret of the service account `predecessor`, with the name and the labels by which its heir finds it.
+pub fn inherited(mut secret: Secret, predecessor: &str, heir: &Identity) -> Secret {
+    let token = secret.labels().get(TOKEN_LABEL);
+    let tokens = match &heir.spec {
+        Ok(Spec::ServiceAccount(spec)) => spec.api_tokens.as_deref().unwrap_or_default(),
+        _ => &[],
+    };
+    let listed = tokens.iter().find(|each| Some(&each.label) == token).map(|each| each.secret_name(heir.name()));
+    let password = (secret.name_any() == password_secret_name(predecessor)).then(|| password_secret_name(heir.name()));
+    secret.metadata.name = listed.or(password).or(secret.metadata.name);
+    secret.labels_mut().extend(labels(heir));
+    secret
 }
 
 /// The credential under a key. An empty one counts as none.

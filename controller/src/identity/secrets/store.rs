@@ -40,6 +40,13 @@ pub async fn delete(pass: &Pass, secret: &Secret) -> Result<(), Error> {
     api(pass).delete(&secret.metadata, DeleteParams::default()).await
 }
 
+pub async fn delete_if_ours(pass: &Pass, name: &str) -> Result<(), Error> {
+    match api(pass).get(name).await?.filter(|secret| content::is_ours(&secret.metadata, &pass.identity)) {
+        Some(secret) => delete(pass, &secret).await,
+        None => Ok(()),
+    }
+}
+
 /// The resource's Secrets whose content cannot be read back from Kanidm. Only a service account has such.
 pub async fn irreplaceable(pass: &Pass) -> Result<Vec<Secret>, Error> {
     if pass.identity.kind != Kind::ServiceAccount {
@@ -56,10 +63,15 @@ pub async fn irreplaceable(pass: &Pass) -> Result<Vec<Secret>, Error> {
 /// Gives the resource a Secret that its predecessor had, unless someone else has taken the name.
 ///
 /// If that Secret has not been collected yet, it only changes its owner.
-pub async fn restore(pass: &Pass, mut saved: Secret) -> Result<(), Error> {
+pub async fn restore(pass: &Pass, saved: Secret, predecessor: &str) -> Result<(), Error> {
+    let mut saved = content::inherited(saved, predecessor, &pass.identity);
     let name = saved.name_any();
     let stored = api(pass).get(&name).await?;
-    let Ok(mut target) = verify(pass, name, stored) else {
+    let is_ours = |metadata: &ObjectMeta| {
+        content::is_ours(metadata, &pass.identity)
+            || content::is_controlled_by(metadata, pass.identity.kind, predecessor)
+    };
+    let Ok(mut target) = Owned::verify(name, stored, is_ours) else {
         return Ok(());
     };
     let ObjectMeta { labels, annotations, .. } = saved.metadata;

@@ -201,7 +201,7 @@ impl Observed {
             agent_secret: ChildSecret::absent(),
             tokens: TokenSecret(ChildSecret::absent()),
             mail: ChildSecret::absent(),
-            tls: TlsSecret { digest: None, fault: None, leaf: None, authority: None },
+            tls: TlsSecret { digest: None, fault: None, leaf: None, authority: None, chain: None },
             peer_certificates: vec![],
             nodes: BTreeMap::new(),
             failed_creates: BTreeMap::new(),

@@ -18,6 +18,7 @@ pub mod rollout;
 pub mod roster;
 pub mod routing;
 pub mod scale;
+pub mod settings;
 #[cfg(test)]
 mod simulation;
 pub mod snapshots;

@@ -22,7 +22,7 @@ use crate::{
 /// Decodes a stored Kanidm, with the size that `kubectl scale` may have given it.
 pub fn typed(object: &DynamicObject) -> Result<Kanidm, Finding> {
     let spec = decode::<KanidmSpec>(&object.data, "spec")?.scaled();
-    Ok(Kanidm { metadata: object.metadata.clone(), spec, status: None })
+    Ok(Kanidm { metadata: object.metadata.clone(), spec, status: decode(&object.data, "status").ok() })
 }
 
 /// The webhook's findings. What is running stands in for the object that an update would replace.

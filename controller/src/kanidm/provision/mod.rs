@@ -1,4 +1,5 @@
-//! What Kaniward itself needs inside Kanidm: admin passwords, API tokens, the mail sender's account and the logo.
+//! What Kaniward itself needs inside Kanidm: admin passwords, API tokens, the mail sender's account, and the domain's
+//! settings and logo.
 //!
 //! All of it is done on one server, the writer. Once there is a token, identities get their connection to it.
 
@@ -7,9 +8,13 @@ mod audit;
 pub mod mail;
 pub mod passwords;
 mod service_accounts;
+mod settings;
 pub mod tokens;
 
-use kaniward_api::kanidm::ImageStatus;
+use kaniward_api::{
+    KanidmStatus,
+    kanidm::{DomainSettings, ImageStatus},
+};
 use kaniward_certs::digest;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
@@ -18,10 +23,11 @@ use super::{
     context::Pass,
     observe::{Observed, nodes::ReachedNode, pods},
     plan::{Step, accounts},
+    secrets::tls::TlsSecret,
     state::ClusterState,
 };
 use crate::{
-    connection::{Connection, Session},
+    connection::{Connection, Ldap, Session},
     runtime::{backoff::Refusals, conditions::Blocker, failure::Failure},
 };
 use passwords::Logins;
@@ -41,7 +47,10 @@ pub struct Provisioned {
     pub passwords: Option<Blocker>,
     pub tokens: Option<Blocker>,
     pub appearance: Option<Blocker>,
+    pub settings: Option<Blocker>,
     pub mail: Option<Blocker>,
+    /// The settings that we have given the domain.
+    pub applied_settings: DomainSettings,
     /// The logo that we last uploaded.
     pub logo: Option<ImageStatus>,
     /// Steps that were tried in vain.
@@ -52,14 +61,16 @@ pub struct Provisioned {
 
 impl Provisioned {
     /// Nothing is known until a server has been asked.
-    pub fn untested(logo: Option<ImageStatus>) -> Self {
+    pub fn untested(stored: &KanidmStatus) -> Self {
         let untested = || Some(Blocker::untested());
         Self {
             passwords: untested(),
             tokens: untested(),
             appearance: untested(),
             mail: untested(),
-            logo,
+            settings: untested(),
+            applied_settings: stored.domain_settings.clone().unwrap_or_default(),
+            logo: stored.domain_appearance_image.clone(),
             failures: vec![],
             minor_failures: vec![],
         }
@@ -100,10 +111,12 @@ pub async fn run(
             }
             pass.context
                 .identities
-                .connect(&pass.key(), Ok(connection(pass, state, &node, operator, idm_admin.clone())));
+                .connect(&pass.key(), Ok(connection(pass, state, &node, &observed.tls, operator, idm_admin.clone())));
             result.tokens = None;
             result.appearance =
                 blocker_of(appearance::ensure(pass, &session, &mut result.logo, &mut cache.refusals).await);
+            result.settings =
+                blocker_of(settings::ensure(pass, &session, &mut result.applied_settings, &mut cache.refusals).await);
             result.mail = blocker_of(mail::ensure(pass, observed, &session, idm_admin.as_ref()).await);
         }
         Ok(Err(blocker)) => {
@@ -124,14 +137,19 @@ fn connection(
     pass: Pass<'_>,
     state: &ClusterState,
     writer: &ReachedNode,
+    tls: &TlsSecret,
     operator: Operator,
     idm_admin: Option<Session>,
 ) -> Connection {
     let origin = pass.kanidm.spec.origin();
+    let hosts = tls.leaf.as_ref().map(|leaf| leaf.hosts.as_slice()).unwrap_or_default();
+    let ldap = Ldap::of(pass.kanidm, hosts, tls.authority.clone().or_else(|| tls.chain.clone()));
+    let can_mail = pass.kanidm.spec.mail_sender.is_some();
     let id = digest([
         writer.address.to_string().as_str(),
         &writer.report.certificates.concat(),
         &origin,
+        &format!("{ldap:?} {can_mail}"),
         operator.session.token().expose_secret(),
         idm_admin.as_ref().map(Session::token).map_or("", SecretString::expose_secret),
     ]);
@@ -141,6 +159,8 @@ fn connection(
         account: operator.account,
         idm_admin,
         origin,
+        ldap,
+        can_mail,
         taken_over: state.pin.history.takeover.as_ref().map(|takeover| takeover.at),
         epoch: state.pin.history.epoch.clone().unwrap_or_default(),
     }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use kaniward_api::{
-    KanidmSpec,
+    Kanidm, KanidmSpec,
     kanidm::{IpFamily, ProxyProtocol, ProxyTrust, Role, address},
     layout::{HTTPS_PORT, LDAP_PORT, Paths, REPLICATION_PORT},
     without_nulls,
@@ -60,4 +60,13 @@ fn client_address_info(trust: &ProxyTrust) -> Value {
         ProxyProtocol::ProxyV2 => "proxy-v2",
     };
     json!({key: trust.networks().map(|network| network.to_string()).collect::<Vec<_>>()})
+}
+
+/// A comment for the end of the settings, which changes once the domain has another base DN.
+///
+/// Kanidm reads that only when it starts, and any change to the settings restarts each server in its turn.
+pub fn base_dn_comment(kanidm: &Kanidm) -> String {
+    let applied = kanidm.status.as_ref().and_then(|status| status.domain_settings.as_ref()?.ldap_base_dn.as_ref());
+    let served = applied.filter(|_| kanidm.spec.ldap_port_name.is_some());
+    served.map(|name| format!("# The LDAP base DN is {name:?}.\n")).unwrap_or_default()
 }

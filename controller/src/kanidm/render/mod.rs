@@ -22,7 +22,7 @@ use kaniward_api::{
 use serde_json::json;
 
 pub use child::Child;
-pub use config::server_config;
+pub use config::{base_dn_comment, server_config};
 pub use job::{Mount, job_spec, task_argument};
 pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
 pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH, pod_hash};

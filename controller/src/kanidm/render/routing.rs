@@ -17,6 +17,7 @@ pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
     let options = spec.service.clone().unwrap_or_default();
     // By number, so that renaming a port cannot cut off pods that have yet to be replaced.
     let port = |name: &str, port| json!({"name": name, "port": port, "targetPort": port, "protocol": "TCP"});
+    let ldap = |name| json!({"name": name, "port": spec.ldap_port(), "targetPort": LDAP_PORT, "protocol": "TCP"});
     let narrower = match endpoints {
         Endpoints::All => None,
         Endpoints::Writable => Some((WRITABLE_LABEL, "true")),
@@ -33,7 +34,7 @@ pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
             "type": options.type_,
             "selector": selector,
             "sessionAffinity": affinity,
-            "ports": [port(spec.port_name(), HTTPS_PORT), spec.ldap_port_name.as_ref().map(|name| port(name, LDAP_PORT))],
+            "ports": [port(spec.port_name(), HTTPS_PORT), spec.ldap_port_name.as_ref().map(ldap)],
         },
     });
     // A pod that is not Ready must still be found by the peers that will make it so.

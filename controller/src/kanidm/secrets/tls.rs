@@ -19,6 +19,8 @@ pub struct TlsSecret {
     pub leaf: Option<Certificate>,
     /// The CA that issued it, if the Secret says.
     pub authority: Option<String>,
+    /// The certificate and its chain, as PEM.
+    pub chain: Option<String>,
 }
 
 impl TlsSecret {
@@ -42,6 +44,7 @@ impl TlsSecret {
             fault,
             leaf: identity.and_then(|identity| Some(identity.ok()?.leaf)),
             authority: secrets::text(secret, "ca.crt"),
+            chain: secrets::text(secret, "tls.crt"),
         }
     }
 

@@ -161,6 +161,10 @@ impl Evidence<'_> {
                 "Kanidm has the name and the logo",
             );
         }
+        if spec.domain_settings.is_some() {
+            let blocker = outcome.provisioned.settings.as_ref();
+            all.good("DomainSettingsApplied", blocker, "Applied", "The domain has the settings");
+        }
         if spec.mail_sender.is_some() {
             let stopped = (!mail::is_running(self.observed))
                 .then(|| Blocker::new("MailSenderStarting", "Its pod is not available"));

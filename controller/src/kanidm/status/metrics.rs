@@ -5,7 +5,7 @@ use kaniward_api::{KanidmStatus, identity::KanidmKey};
 use kaniward_metrics::{METRICS, Reading};
 
 use super::conditions::{DIRECTORY_SYNCED, TLS_SECRET_READY};
-use crate::kanidm::{secrets::tls::WRONG_HOST, state::ClusterState};
+use crate::kanidm::{brake::DELETIONS_ALLOWED, secrets::tls::WRONG_HOST, state::ClusterState};
 
 fn labels(key: &KanidmKey) -> [(&'static str, &str); 2] {
     [("namespace", &key.namespace), ("kanidm", &key.name)]
@@ -23,6 +23,8 @@ pub fn of_status(key: &KanidmKey, status: &KanidmStatus, has_backups: bool) -> V
     let mut all = vec![METRICS.kanidm_ready.reading(&own, is_ready.into())];
     let synced = condition(DIRECTORY_SYNCED).filter(|synced| synced.status != "Unknown");
     all.extend(synced.map(|synced| METRICS.directory_synced.reading(&own, (synced.status == "True").into())));
+    let allowed = condition(DELETIONS_ALLOWED);
+    all.extend(allowed.map(|allowed| METRICS.deletions_held.reading(&own, (allowed.status == "False").into())));
     if condition(TLS_SECRET_READY).is_some_and(|tls| tls.reason == WRONG_HOST) {
         let host = status.tls_certificate_hosts.iter().flatten().next().map_or("", String::as_str);
         all.push(METRICS.tls_certificate_wrong_host.reading(&[own[0], own[1], ("host", host)], 1));

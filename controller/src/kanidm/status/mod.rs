@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kaniward_api::{
     Kanidm, KanidmStatus,
-    kanidm::{ReplicaState, ReplicaStatus, VersionStatus, image_tag},
+    kanidm::{DomainSettings, ReplicaState, ReplicaStatus, VersionStatus, image_tag},
 };
 use kube::{
     Resource, ResourceExt,
@@ -69,6 +69,8 @@ pub fn build(
         tls_certificate_hosts: observed.tls.leaf.as_ref().map(|leaf| leaf.hosts.clone()),
         active_server: state.active.clone(),
         domain_appearance_image: outcome.provisioned.logo.clone(),
+        domain_settings: Some(outcome.provisioned.applied_settings.clone())
+            .filter(|own| *own != DomainSettings::default()),
         mail_sender: mail::status(kanidm, observed),
     }
 }

@@ -46,7 +46,7 @@ impl Outcome {
             seed: None,
             children: SyncResult::default(),
             plan: Plan::default(),
-            provisioned: Provisioned::untested(stored.domain_appearance_image.clone()),
+            provisioned: Provisioned::untested(stored),
             snapshots: None,
             storage: None,
             directory: None,
