@@ -111,7 +111,7 @@ impl Record {
 /// A name in ASCII, which is all that Kanidm takes.
 ///
 /// A group also loses its punctuation. A person's name is what they log in with, so that is not guessed at.
-fn entry_name(kind: Kind, given: &str) -> String {
+pub(crate) fn entry_name(kind: Kind, given: &str) -> String {
     let ascii = deunicode::deunicode(given).to_lowercase();
     let is_kept = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if kind == Kind::Person || ascii.chars().all(|c| is_kept(c) || c == ' ') {

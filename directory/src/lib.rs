@@ -27,7 +27,7 @@ pub use cycles::{cyclic_groups, keep_groups_of_cycles};
 pub use desired::{Desired, Grants, Requirement, Section};
 pub use difference::{Difference, differences, some_of};
 pub use entry::{DISABLED, Entry, Map, Mapping};
-pub use history::{History, Ledger, WITHDRAWN, initially_applied};
+pub use history::{History, Ledger, WITHDRAWN, initially_applied, member_mark};
 pub use kinds::desired;
 pub use plan::{Context, Plan, plan};
 pub use policy::{SETTINGS, Setting, SettingValue};

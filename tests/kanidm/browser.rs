@@ -31,7 +31,12 @@ struct Page {
 
 impl Page {
     fn location(&self) -> Result<Url> {
-        Ok(self.headers.get("location").context("the page leads nowhere")?.to_str()?.parse()?)
+        Ok(self
+            .headers
+            .get("location")
+            .with_context(|| format!("the page leads nowhere: {}", self.body))?
+            .to_str()?
+            .parse()?)
     }
 }
 

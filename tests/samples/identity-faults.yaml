@@ -21,6 +21,10 @@ KanidmPersonAccount:
   - {rule: entry-reserved, field: spec.kanidmName, spec: {kanidmName: IDM_admin}}
   - {rule: entry-reserved, field: metadata.name, name: kaniward-0123456789ab-agents}
   - {rule: entry-reserved, field: metadata.name, name: kaniward-record-key}
+  - {rule: entry-reserved, field: spec.renamedFrom, spec: {renamedFrom: anonymous}}
+  - {rule: value-invalid, field: spec.renamedFrom, spec: {kanidmName: same, renamedFrom: Same}}
+  - {rule: value-invalid, field: spec.sshPublicKeys, spec: {sshPublicKeys: {laptop: "-----BEGIN OPENSSH PRIVATE KEY-----"}}}
+  - {rule: value-invalid, field: spec.sshPublicKeys, spec: {sshPublicKeys: {"a: b": ssh-ed25519 AAAA}}}
   - {rule: entry-reserved, field: metadata.name, name: idm-mail-sender}
   - {rule: decode-failed, field: spec.personAttributes, spec: {personAttributes: {displayname: null}}}
   - {rule: decode-failed, field: spec.deletionPolicy, spec: {deletionPolicy: delete}}
@@ -47,6 +51,10 @@ KanidmGroup:
   - {rule: value-invalid, field: spec.accountPolicy.webauthnAttestationCaList,
      spec: {accountPolicy: {webauthnAttestationCaList: "[]"}}}
 KanidmOAuth2Client:
+  - {rule: value-invalid, field: spec.description, spec: {description: "two\nlines"}}
+  - {rule: value-invalid, field: spec.refreshTokenExpiry, spec: {refreshTokenExpiry: 0}}
+  - {rule: value-invalid, field: spec.secretName, spec: {secretName: My_Secret}}
+  - {rule: value-invalid, field: spec.secretTemplate.data, spec: {secretTemplate: {data: {CLIENT_SECRET: mine}}}}
   - {rule: value-invalid, field: spec.origin, spec: {origin: app.example.com}}
   - {rule: value-invalid, field: "spec.redirectUrl[1]",
      spec: {redirectUrl: ["https://a.example.com", "https://A.example.com/"]}}
@@ -86,3 +94,4 @@ KanidmServiceAccount:
   - {rule: value-invalid, field: spec.credentialsRotation.periodDays, spec: {credentialsRotation: {periodDays: 0}}}
   - {rule: name-too-long, field: metadata.name, name: a123456789b123456789c123456789d123456789e123456789f123456789g123,
      spec: {generateCredentials: true}}
+  - {rule: value-invalid, field: "spec.apiTokens[0].ldap.url", spec: {apiTokens: [{label: a, ldap: {url: "ldap://idm"}}]}}

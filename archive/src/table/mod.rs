@@ -8,11 +8,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use csv::{ReaderBuilder, StringRecord};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
-use kaniward_api::finding::quote;
+use kaniward_api::{finding::quote, identity::Kind};
 
 pub use header::{Columns, Field};
 
-use crate::ldif::{Record, to_utf8};
+use crate::{
+    import::entry_name,
+    ldif::{Record, to_utf8},
+};
 
 /// The separators that are tried. Of two that fit equally well, the earlier wins.
 const SEPARATORS: &[u8] = b",;\t|:^~";
@@ -21,6 +24,8 @@ const MAX_TITLE_ROWS: usize = 50;
 /// A row of a few bytes becomes a manifest, so the size of a file says little about the memory that it takes.
 const MAX_ROWS: usize = 250_000;
 const MAX_FAULTS: usize = 20;
+/// A line that is put after the last. The parser closes a quote that is open at the end, so only this shows one.
+const END: &str = "\0end";
 
 /// All that is ambiguous in a table.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +55,8 @@ struct Header {
     line: usize,
     row: StringRecord,
     columns: BTreeMap<Field, usize>,
+    /// Whether the file has a space between a separator and a quote, which the parser then takes for text.
+    has_spaced_quotes: bool,
 }
 
 impl Header {
@@ -83,7 +90,9 @@ impl Header {
             ));
         }
         let columns = columns.into_iter().map(|(field, indices)| (field, indices[0])).collect();
-        Ok(Self { separator, line, row, columns })
+        let has_spaced_quotes =
+            text.split(char::from(separator)).any(|cell| cell.starts_with(' ') && cell.trim_start().starts_with('"'));
+        Ok(Self { separator, line, row, columns, has_spaced_quotes })
     }
 
     fn cell<'a>(&self, row: &'a StringRecord, field: Field) -> Option<&'a str> {
@@ -92,6 +101,9 @@ impl Header {
 
     /// The attributes of the person in a row.
     fn person(&self, row: &StringRecord) -> Result<Vec<(&'static str, String)>, String> {
+        if let Some(text) = row.iter().find(|text| self.has_spaced_quotes && text.starts_with('"')) {
+            return Err(format!("the quote in {} may be part of the text. Remove the space before it", quote(text)));
+        }
         if let Some(extra) = row.iter().skip(self.row.len()).find(|cell| !cell.is_empty()) {
             let separator = char::from(self.separator);
             return Err(format!(
@@ -104,12 +116,16 @@ impl Header {
         let has_rows = |text: &str| {
             text.lines().skip(1).any(|line| line.split(char::from(self.separator)).count() == self.row.len())
         };
-        if row.iter().any(has_rows) {
+        if row.iter().any(|text| text.ends_with(END) || has_rows(text)) {
             return Err("a cell takes in the rows after it. Check that each quote is closed".to_owned());
         }
         let name = cell(Field::Name).ok_or("it has no user name")?;
         let parts: Vec<_> = [Field::FirstName, Field::LastName].into_iter().filter_map(cell).collect();
-        let time = |field: Field| cell(field).map(|text| time(field, text)).transpose();
+        let time = |field: Field| {
+            // HR systems write the last day there is for no end at all.
+            let text = cell(field).filter(|text| field != Field::Expire || !text.starts_with("9999-"));
+            text.map(|text| time(field, text)).transpose()
+        };
         let attributes = [
             ("objectclass", Some("person".to_owned())),
             ("uid", Some(name.to_owned())),
@@ -129,6 +145,17 @@ impl Header {
 /// The values in a cell that may have several.
 fn items(cell: Option<&str>) -> impl Iterator<Item = &str> {
     cell.unwrap_or_default().split([',', ';', '|', '\n']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The groups in a cell, each as it is written there and by its name. Active Directory gives them as DNs.
+fn groups_in(cell: Option<&str>) -> Vec<(&str, String)> {
+    fn common_name(dn: &str) -> Option<String> {
+        let rest = dn.get(3..).filter(|_| dn[..3].eq_ignore_ascii_case("cn="))?;
+        Some(rest.replace("\\,", " ").split(',').next()?.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+    let dns = cell.unwrap_or_default().split([';', '|', '\n']).map(str::trim).filter(|dn| !dn.is_empty());
+    let named: Option<Vec<_>> = dns.map(|dn| Some((dn, common_name(dn)?))).collect();
+    named.unwrap_or_else(|| items(cell).map(|name| (name, name.to_owned())).collect())
 }
 
 /// A date without a time is a whole day in UTC, on which the account works.
@@ -168,6 +195,7 @@ pub(crate) fn parse(file: &[u8], mapped: &Columns) -> Result<(Vec<Record>, Vec<S
     })?;
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let header = Header::find(&text, mapped)?;
+    let text = format!("{text}\n{END}");
 
     let mut records = vec![];
     let mut faults = vec![];
@@ -175,40 +203,46 @@ pub(crate) fn parse(file: &[u8], mapped: &Columns) -> Result<(Vec<Record>, Vec<S
     let mut groups = BTreeMap::new();
     // A report of several pages, or several files in one, repeats its header.
     let is_data = |(line, row): &(usize, StringRecord)| {
-        *line > header.line && !row.iter().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&header.row)
+        *line > header.line
+            && &row[0] != END
+            && !row.iter().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&header.row)
     };
     for (line, row) in rows(&text, header.separator).filter(is_data) {
         if records.len() >= MAX_ROWS || groups.len() >= MAX_ROWS {
             return Err(fault(line, format!("there are more than {MAX_ROWS} persons or groups. Split the file")));
         }
         let name = header.cell(&row, Field::Name).unwrap_or_default();
-        let attributes = header.person(&row).and_then(|attributes| match lines.insert(name.to_lowercase(), line) {
-            Some(earlier) => Err(format!("{} is in row {earlier} too. Keep one of them", quote(name))),
-            None => Ok(attributes),
-        });
+        let attributes =
+            header.person(&row).and_then(|attributes| match lines.insert(entry_name(Kind::Person, name), line) {
+                Some(earlier) => Err(format!("{} is in row {earlier} too. Keep one of them", quote(name))),
+                None => Ok(attributes),
+            });
         match attributes {
             Ok(attributes) => records.push(record(line, name.to_owned(), attributes)),
             Err(problem) => faults.push(format!("row {line}: {problem}")),
         }
-        if faults.len() == MAX_FAULTS {
+        for (written, group) in groups_in(header.cell(&row, Field::Groups)) {
+            let attributes = [("objectclass", "group".to_owned()), ("cn", group.clone())];
+            let new = || (written.to_lowercase(), record(line, format!("group {group}"), attributes));
+            let (first, record) = groups.entry(entry_name(Kind::Group, &group)).or_insert_with(new);
+            if *first != written.to_lowercase() {
+                let [written, first] = [written, first].map(quote);
+                faults.push(format!(
+                    "row {line}: {written} and {first} in row {} would be one group. Rename one",
+                    record.line
+                ));
+            }
+            record.attributes.push(("member".to_owned(), Some(name.to_owned())));
+        }
+        if faults.len() >= MAX_FAULTS {
             faults.push("The rest was not read".to_owned());
             break;
-        }
-        for group in items(header.cell(&row, Field::Groups)) {
-            let new = || {
-                record(line, format!("group {group}"), [("objectclass", "group".to_owned()), ("cn", group.to_owned())])
-            };
-            groups
-                .entry(group.to_lowercase())
-                .or_insert_with(new)
-                .attributes
-                .push(("member".to_owned(), Some(name.to_owned())));
         }
     }
     if !faults.is_empty() {
         return Err(TableError(faults));
     }
-    records.extend(groups.into_values());
+    records.extend(groups.into_values().map(|(_, record)| record));
     let is_unused =
         |(index, name): &(usize, &str)| !name.is_empty() && header.columns.values().all(|used| used != index);
     let unused = header.row.iter().enumerate().filter(is_unused);

@@ -58,6 +58,14 @@ fn a_file_gives_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn what_active_directory_and_hr_systems_write_is_understood() {
+    let file = br#"sAMAccountName,MemberOf,End Date
+ada,"CN=Admins,OU=Groups,DC=example;CN=Sales\, East,DC=example",9999-12-31"#;
+    let expected = ["ada {personAttributes:{displayname:ada}}", "admins {members:[ada]}", "sales-east {members:[ada]}"];
+    assert_eq!(imported(file, &[]).unwrap(), expected);
+}
+
+#[test]
 fn columns_can_be_mapped_and_turned_off() {
     let file = b"Kennung;Name;Login;E-Mail\nada;Ada Example;1;a@example.com";
     let found = imported(file, &[(Field::Name, "kennung"), (Field::Mail, "")]).unwrap();
@@ -66,7 +74,11 @@ fn columns_can_be_mapped_and_turned_off() {
 
 #[test]
 fn what_is_ambiguous_is_refused_with_its_row() {
-    let cases: [(&[u8], &str); 10] = [
+    let cases: [(&[u8], &str); 14] = [
+        (b"login,cn,groups\na,A,\"staff\nb,B\nc,C", "row 2: a cell takes in the rows after it"),
+        (b"login, cn\na, \"Ada\"", "row 2: the quote in"),
+        ("login\nzoë\nzoe".as_bytes(), "row 3: \"zoe\" is in row 2 too"),
+        (b"login,groups\na,C++ Devs\nb,C# Devs", "row 3: \"C# Devs\" and \"c++ devs\" in row 2 would be one group"),
         (b"", "it is empty"),
         (
             b"Staff\nName,Mail\nAda,a@example.com",

@@ -39,7 +39,7 @@ pub async fn maintain(managed: &mut Managed<'_>) -> Result<bool, Failure> {
     Ok(is_done)
 }
 
-async fn maintain_section(managed: &mut Managed<'_>, section: &Section) -> Result<(), Failure> {
+pub async fn maintain_section(managed: &mut Managed<'_>, section: &Section) -> Result<(), Failure> {
     // A value that Kanidm hides from us would pass for withdrawn.
     if section.condition == WITHDRAWN && section.needs_manager {
         managed.directory.manager_of(&managed.entry)?;

@@ -14,6 +14,7 @@ use super::{
     deletion::Brakes,
     limiter::Limiter,
     memory::Memory,
+    ownership::Reservations,
     prior_owner::PriorOwner,
     trail::{self, EventBudget},
     triggers::{Trigger, Triggers},
@@ -39,6 +40,7 @@ pub struct Controller {
     pub(super) triggers: Arc<Triggers>,
     pub(super) limiter: Mutex<Limiter>,
     pub(super) brakes: Brakes,
+    pub(super) reservations: Reservations,
     pub(super) event_budget: Mutex<EventBudget>,
     /// Each Kanidm's directory, or why it cannot be used. A Kanidm is absent until [`Self::connect`] has named it.
     pub(super) directories: Mutex<HashMap<KanidmKey, Result<Arc<Directory>, Blocker>>>,
@@ -67,6 +69,7 @@ impl Controller {
             prior_owner,
             limiter: Mutex::default(),
             brakes: Brakes::default(),
+            reservations: Reservations::default(),
             event_budget: Mutex::default(),
             directories: Mutex::default(),
             memories: Mutex::default(),

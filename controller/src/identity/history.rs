@@ -2,13 +2,16 @@
 
 use kaniward_api::identity::{Spec, Target, record::Applied};
 use kaniward_client::kanidm::builtin::IDM_ADMINS;
-use kaniward_directory::{Attribute, Class, Entry, History, Ledger, Requirement};
+use kaniward_directory::{Attribute, Class, Entry, History, Ledger, Requirement, Section, member_mark};
 
-use super::{cache::Directory, managed::Managed, pass::Pass, record::RecordKey, triggers::Trigger};
-use crate::runtime::failure::Failure;
+use super::{attributes, cache::Directory, managed::Managed, pass::Pass, record::RecordKey, triggers::Trigger};
+use crate::runtime::failure::{Failure, unless_transient};
 
 /// Extends `managed.desired`, and notes all that is about to become ours. Returns what to note once it is applied.
 pub async fn begin(managed: &mut Managed<'_>, spec: &Spec) -> Result<Applied, Failure> {
+    if managed.entry.is(Class::ServiceAccount) && (spec.is_disabled() || managed.entry.is_disabled()) {
+        become_manager(managed).await?;
+    }
     let Ledger { before, after } = extend(managed, spec);
     managed.edit_record(|record| record.applied = before).await?;
     Ok(after)
@@ -28,15 +31,18 @@ fn extend(managed: &mut Managed<'_>, spec: &Spec) -> Ledger {
         uuid_of: &|id| directory.get(id).map(|entry| entry.uuid().to_owned()),
         now: pass.now,
     };
-    let ledger = history.extend(spec, desired);
-    if entry.is(Class::ServiceAccount) && (spec.is_disabled() || entry.is_disabled()) {
-        become_manager(managed);
-    }
-    ledger
+    history.extend(spec, desired)
 }
 
 /// Notes that only `applied` is still ours.
-pub async fn finish(managed: &mut Managed<'_>, spec: &Spec, applied: Applied) -> Result<(), Failure> {
+pub async fn finish(managed: &mut Managed<'_>, spec: &Spec, mut applied: Applied) -> Result<(), Failure> {
+    // Kanidm gives a revived entry its memberships back, and one that was ours must then still be known as that.
+    let dropped = &managed.record().unwrap_or_default().applied.members - &applied.members;
+    if !dropped.is_empty() {
+        let recycle_bin = managed.directory.recycle_bin().await?;
+        let marks = recycle_bin.keys().filter_map(|uuid| member_mark(uuid));
+        applied.members.extend(marks.filter(|mark| dropped.contains(*mark)).map(str::to_owned));
+    }
     let is_shown = matches!(spec, Spec::Person(_)) && !applied.ssh_tags.is_empty();
     let tags = is_shown.then(|| applied.ssh_tags.iter().cloned().collect());
     managed.edit_record(|record| record.applied = applied).await?;
@@ -71,7 +77,7 @@ fn current_name(pass: &Pass, directory: &Directory, key: &RecordKey, referrer: &
 }
 
 /// Only its manager can lock a service account, or lift that lock. So we are its manager until the lock is gone.
-fn become_manager(managed: &mut Managed<'_>) {
+async fn become_manager(managed: &mut Managed<'_>) -> Result<(), Failure> {
     let directory = managed.directory;
     let is_ours =
         |manager: &str| directory.manager_of(&Entry::default().with(Attribute::ManagedBy, &[manager])).is_ok();
@@ -83,4 +89,12 @@ fn become_manager(managed: &mut Managed<'_>) {
             *managers = vec![ours.to_owned()];
         }
     }
+    // Only then does the expiry show that the lock would replace. A refusal is reported when the section's turn comes.
+    if directory.hides_validity(&managed.entry) {
+        let is_about_manager = |each: &Requirement| matches!(each, Requirement::References(Attribute::ManagedBy, _));
+        let requirements = managed.desired.requirements().filter(|each| is_about_manager(each)).cloned().collect();
+        let section = Section { condition: "ManagerChanged", requirements, needs_manager: false };
+        unless_transient(attributes::maintain_section(managed, &section).await)?.ok();
+    }
+    Ok(())
 }

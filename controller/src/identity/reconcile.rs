@@ -93,7 +93,9 @@ async fn converge(pass: &mut Pass) -> Result<Status, Failure> {
         _ => return Ok(Status::Leave),
     };
 
-    if directory.is_reserved(&identity.target.entry) {
+    if directory.is_reserved(&identity.target.entry)
+        || spec.renamed_from().is_some_and(|name| directory.is_reserved(&name))
+    {
         return Err(Blocker::new("EntryReserved", "Kaniward's API token is this account's. Choose another name").into());
     }
 

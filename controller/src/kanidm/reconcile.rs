@@ -27,7 +27,12 @@ use super::{
     status::{self, Outcome, STEP_FAILED, metrics},
     takeover::Takeover,
 };
-use crate::runtime::{Error, conditions::Blocker, failure::Failure, images::DOWNLOADING};
+use crate::runtime::{
+    Error,
+    conditions::{Blocker, UNTESTED},
+    failure::Failure,
+    images::DOWNLOADING,
+};
 
 /// Another operator writes the status too, and the two must not take turns without pause.
 const STAND_DOWN_STATUS_PERIOD: Duration = Duration::from_mins(1);
@@ -259,6 +264,8 @@ impl Reconciler<'_> {
         outcome.failures.append(&mut provisioned.failures);
         outcome.minor_failures.append(&mut provisioned.minor_failures);
         outcome.is_waiting |= provisioned.appearance.as_ref().is_some_and(|blocker| blocker.reason == DOWNLOADING);
+        outcome.is_waiting |= pass.kanidm.spec.domain_settings.is_some()
+            && provisioned.settings.as_ref().is_some_and(|blocker| blocker.reason == UNTESTED);
 
         let mounts = apply::mounts::sync(pass, observed, state).await;
         outcome.is_waiting |= mounts.is_any_behind;

@@ -51,6 +51,11 @@ pub struct Ledger {
     pub after: Applied,
 }
 
+/// What stands for the entry with this UUID among the members that are ours.
+pub fn member_mark(uuid: &str) -> Option<&str> {
+    uuid.rsplit('-').next().filter(|digits| digits.len() == MARK_DIGITS)
+}
+
 /// What to note for an entry that is about to be created.
 pub fn initially_applied(spec: &Spec) -> Applied {
     let is_exact = !matches!(spec, Spec::Group(group) if group.is_additive());
@@ -135,9 +140,7 @@ impl History<'_> {
     }
 
     fn mark(&self, id: &str) -> Option<String> {
-        let uuid = (self.uuid_of)(id)?;
-        let digits = uuid.rsplit('-').next().filter(|digits| digits.len() == MARK_DIGITS);
-        Some(digits.unwrap_or(id).to_owned())
+        Some(member_mark(&(self.uuid_of)(id)?).unwrap_or(id).to_owned())
     }
 
     /// Remembers the expiry that a lock replaces, and lifts a lock that the spec no longer has.

@@ -27,9 +27,9 @@ impl<'a> Renames<'a> {
         let staying: HashSet<_> = new.resources.iter().map(Resource::key).collect();
         let rename = |resource: &'a Resource| {
             let name = &resource.target.entry;
-            let own = earlier.get(&resource.key()).map(|own| &own.target.entry);
             // A revert has no renamedFrom of its own.
-            let former = own.filter(|own| *own != name).cloned().or_else(|| resource.renamed_from())?;
+            let reverted = earlier.get(&resource.key()).filter(|own| own.renamed_from().as_ref() == Some(name));
+            let former = reverted.map(|own| own.target.entry.clone()).or_else(|| resource.renamed_from())?;
             let entry = before.entries.get(&former).filter(|_| !before.entries.contains_key(name))?;
             let is_of_kind = desired(name, resource.spec.as_ref().ok()?).classes.iter().all(|class| entry.is(*class));
             let access = new.tenants.access(resource).unwrap_or(Access::All);
@@ -40,7 +40,7 @@ impl<'a> Renames<'a> {
             };
             (is_of_kind && is_free && access != Access::None && !resource.is_paused()).then_some((former, resource))
         };
-        Self(new.resources.iter().filter_map(rename).collect())
+        Self(new.resources.iter().rev().filter_map(rename).collect())
     }
 
     /// The directory with the new names, in which each renamed entry belongs to its new resource. Nothing if that is

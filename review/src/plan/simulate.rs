@@ -65,6 +65,7 @@ pub fn apply(before: &Directory, new: Manifests<'_>, now: Timestamp) -> Outcome 
         tenants: new.tenants,
         policy: new.tenants.policy(&before.kanidm),
         now,
+        former_names: new.resources.iter().filter_map(Resource::renamed_from).collect(),
         applied: HashMap::new(),
         earlier: before.resources.iter().map(|resource| (resource.key(), resource)).collect(),
         entries: before.entries.clone(),
@@ -99,6 +100,8 @@ struct Simulation<'a> {
     /// It is absent if no manifest has the Kanidm.
     policy: Option<IdentityPolicy>,
     now: Timestamp,
+    /// Every name in a `renamedFrom`, which no new entry gets.
+    former_names: HashSet<String>,
     applied: HashMap<String, Applied>,
     earlier: HashMap<(Kind, &'a str, &'a str), &'a Resource>,
     entries: Entries,
@@ -188,6 +191,13 @@ impl Simulation<'_> {
             _ if kept.is_some() && (self.is_live() || !self.earlier.is_empty()) => kept.map(|former| {
                 format!("it cannot rename {former}: that is another kind or another resource's, or {name} exists")
             }),
+            _ if earlier.is_some_and(|earlier| earlier.target.entry != *name && earlier.spec.is_ok()) => Some(
+                "admission denies a new name without renamedFrom, and a forced replace would delete the entry"
+                    .to_owned(),
+            ),
+            (_, None) if self.former_names.contains(name) => {
+                Some(format!("another resource has {name} in renamedFrom"))
+            }
             _ if !taken.insert(name) => Some(format!("another resource has the name {name}")),
             (Ok(desired), Some(entry)) if !desired.classes.iter().all(|class| entry.is(*class)) => {
                 Some(format!("{name} is another kind of entry"))

@@ -278,8 +278,16 @@ fn a_rename_changes_nobodys_access_on_the_same_resource_or_on_a_new_one() {
         assert_eq!(section(plan, "Entries"), ["~ person ada.king", "~   name: \"ada\" → \"ada.king\""]);
         assert!(!between(&after, &after).has_changes());
     }
-    let plan = between(&company(), &with(&[new]));
-    assert!(!plan.has_changes() && plan.notes[0].contains("it cannot rename ada"), "{plan:#?}");
+    let mut namesake = person("ada", &json!({}));
+    namesake["metadata"]["name"] = json!("namesake");
+    for (old, new, obstacle) in [
+        (company(), with(&[new]), "it cannot rename ada"),
+        (company(), with(&[person("ada", &json!({"kanidmName": "eve"}))]), "admission denies a new name"),
+        (with(std::slice::from_ref(&same)), with(&[same, namesake]), "another resource has ada in renamedFrom"),
+    ] {
+        let plan = between(&old, &new);
+        assert!(!plan.has_changes() && plan.notes[0].contains(obstacle), "{plan:#?}");
+    }
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn use_oauth2_proxy(company: &Company) {
     assert!(page == "Authenticated" && info.contains("ada@example.com"), "{page} {info}");
     company.leave("staff");
     let refusal = visit().unwrap_err().to_string();
-    assert!(refusal.starts_with("HTTP 403"), "{refusal}");
+    assert!(refusal.contains("Access Denied"), "{refusal}");
 }
 
 fn use_kubectl(company: &Company) {

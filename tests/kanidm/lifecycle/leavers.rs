@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     browser::Browser,
-    cluster::{PODS, Site},
+    cluster::{PODS, Site, merged},
     identities::{applied, credentials::PASSWORD},
 };
 
@@ -48,13 +48,15 @@ fn a_service_account_that_a_team_manages_can_be_disabled_too() {
         )
     };
     let route = "service_account/team-robot";
-    applied(&site.kubectl, &robot(false));
+    let end = "2090-01-01T00:00:00Z";
+    let ending = json!({"spec": {"serviceAccountAttributes": {"accountExpire": end}}});
+    applied(&site.kubectl, &merged(robot(false), &ending));
     applied(&site.kubectl, &robot(true));
     assert_eq!(site.entry(route)["account_expire"], json!(["1970-01-01T00:00:01Z"]));
     applied(&site.kubectl, &robot(false));
     site.await_entry(route, "entry_managed_by", &json!(["robot-team@idm.example.com"]));
     applied(&site.kubectl, &site.group("robot-team", &json!({"members": ["idm_admin"]})));
-    assert!(site.entry(route)["account_expire"].is_null());
+    assert_eq!(site.entry(route)["account_expire"], json!([end]), "it was hidden from Kaniward, and is back");
     site.kubectl.await_condition("kanidmsa/team-robot", "Valid", "Valid").unwrap();
 }
 

@@ -119,5 +119,18 @@ fn a_rename_takes_no_entry_that_the_resource_could_not_manage() {
 
     let uuid = site.entry("person/by-hand")["uuid"][0].take();
     held(&site.kubectl, &site.group("five", &json!({"renamedFrom": "by-hand"})), "NameTaken");
-    assert_eq!(applied(&site.kubectl, &thief("six", "by-hand")), uuid);
+    site.run("delete kg five");
+    tenant.run("delete person one");
+    // Of two that would rename one entry, one gets it and the other a new one.
+    let mut uuids = site.apply_all(&[thief("six", "by-hand"), thief("seven", "by-hand")]);
+    uuids.retain(|own| *own == uuid);
+    assert_eq!(uuids.len(), 1);
+
+    // Lists may still have the name of an entry that was renamed or deleted.
+    assert!(held(&tenant.kubectl, &site.person("by-hand", &json!({})), "NameTaken").contains("Remove renamedFrom"));
+    applied(&site.kubectl, &site.person("gone", &json!({})));
+    site.run("delete person gone");
+    let grab = site.person("three", &json!({"kanidmName": "gone", "renamedFrom": "three"}));
+    held(&tenant.kubectl, &grab, "NameTaken");
+    assert!(site.entry("person/gone").is_null());
 }

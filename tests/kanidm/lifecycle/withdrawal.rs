@@ -102,6 +102,12 @@ fn an_additive_group_keeps_only_what_was_added_in_kanidm() {
     applied(&site.kubectl, &site.person("add-b", &json!({"kanidmName": "add-z", "renamedFrom": "add-b"})));
     site.kubectl.send("replace --force", &team(&["add-a"])).unwrap();
     until("the member to go", || Ok(site.members("add-team") == ["add-a", "add-c"])).unwrap();
+
+    // Kanidm gives a revived entry every membership back, also one that Git has taken away meanwhile.
+    site.run("delete person add-a");
+    applied(&site.kubectl, &team(&[]));
+    applied(&site.kubectl, &site.person("add-a", &json!({})));
+    until("the revived member to go", || Ok(site.members("add-team") == ["add-c"])).unwrap();
 }
 
 fn the_domain_follows_its_settings_and_an_ldap_application_follows_the_domain() {

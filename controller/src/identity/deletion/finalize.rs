@@ -97,10 +97,8 @@ async fn release_entry(pass: &mut Pass, directory: &Directory, intent: Intent) -
     let index = &controller.index;
     let competitors = index.other_requesters(&identity.key(), &identity.target);
     let renamers: Vec<_> = index.renamers(&identity.target).into_iter().filter(|each| !each.is_terminating()).collect();
-    let has_renamed = |other: &Identity| directory.entry_of(other, &key).is_some_and(|entry| entry.uuid() == uuid);
-    if competitors.iter().any(|other| !other.is_terminating() && directory.entry_of(other, &key).is_some())
-        || renamers.iter().any(|other| has_renamed(other))
-    {
+    let has_entry = |other: &Identity| directory.entry_of(other, &key).is_some_and(|entry| entry.uuid() == uuid);
+    if competitors.iter().chain(&renamers).any(|other| !other.is_terminating() && has_entry(other)) {
         return Ok(());
     }
     let is_heir = |other: &Identity| {

@@ -9,6 +9,7 @@ use kaniward_api::{
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
 use kaniward_directory::{Entry, some_of};
+use kaniward_index::Identity;
 use kube::api::ObjectMeta;
 use tracing::info;
 
@@ -48,7 +49,7 @@ impl Controller {
         let Some(Ok(directory)) = self.directory(kanidm) else {
             return Ok(Held::Waiting(waiting(kanidm, &held, None)));
         };
-        directory.load().await?;
+        let key = directory.load().await?;
         let mut refusal = None;
         // The marks go only after the last entry has, so that the code stays the same through a crash.
         if confirmation == Some(&code(&held)) {
@@ -57,7 +58,14 @@ impl Controller {
                 return Ok(Held::Changing(deleted));
             }
         }
-        let settled: Vec<_> = held.iter().filter(|each| self.due(&directory, each).is_none()).take(BATCH).collect();
+        // A resource that only asks for the entry may never get it, so that alone releases nothing.
+        let is_settled = |each: &&ObjectMeta| {
+            held_entry(&directory, each).is_none_or(|entry| {
+                let has_it = |other: &Identity| directory.entry_of(other, &key).is_some_and(|own| own == entry);
+                self.claimants(&directory, &entry).iter().any(|other| has_it(other))
+            })
+        };
+        let settled: Vec<_> = held.iter().filter(is_settled).take(BATCH).collect();
         for name in settled.iter().filter_map(|each| each.name.as_ref()) {
             departure::remark(&self.kube, kanidm, name, None).await?;
         }
@@ -81,7 +89,11 @@ impl Controller {
         self.brakes.expire();
         let mut deleted = vec![];
         for each in held {
-            let Some(entry) = self.due(directory, each).filter(|_| deleted.len() < BATCH) else { continue };
+            let Some(entry) = held_entry(directory, each).filter(|_| deleted.len() < BATCH) else { continue };
+            if let Some(claimant) = self.claimants(directory, &entry).first() {
+                *refusal = Some(format!("Cannot delete {} while {claimant} asks for it", entry.name()));
+                continue;
+            }
             let outcome = directory.execute(&directory.connection.operator, entries::delete(entry.uuid())).await;
             directory.refresh(vec![entry.uuid().to_owned()]).await?;
             if let Err(blocker) = unless_transient(outcome.map_err(Failure::from))? {
@@ -96,14 +108,19 @@ impl Controller {
         Ok(deleted)
     }
 
-    /// The entry of a held deletion, if it is still there and no resource wants it.
-    fn due(&self, directory: &Directory, held: &ObjectMeta) -> Option<Arc<Entry>> {
-        let entry = directory.get(&departure::entry_uuid(held)?)?;
+    /// The resources that ask for an entry, under its name or as a former one.
+    fn claimants(&self, directory: &Directory, entry: &Entry) -> Vec<Arc<Identity>> {
         let target = Target { kanidm: directory.kanidm.clone(), entry: entry.name().to_owned() };
-        let renamers = self.index.renamers(&target).into_iter().filter(|renamer| renamer.status.uuid.is_none());
-        let is_wanted = self.index.requesters(&target).into_iter().chain(renamers).any(|each| !each.is_terminating());
-        (!is_wanted && !entry.is_built_in() && !directory.is_reserved(entry.name())).then_some(entry)
+        let may_take = |renamer: &Arc<Identity>| renamer.status.uuid.as_ref().is_none_or(|uuid| uuid == entry.uuid());
+        let renamers = self.index.renamers(&target).into_iter().filter(may_take);
+        self.index.requesters(&target).into_iter().chain(renamers).filter(|each| !each.is_terminating()).collect()
     }
+}
+
+/// The entry of a held deletion, if it is still there.
+fn held_entry(directory: &Directory, held: &ObjectMeta) -> Option<Arc<Entry>> {
+    let entry = directory.get(&departure::entry_uuid(held)?)?;
+    (!entry.is_built_in() && !directory.is_reserved(entry.name())).then_some(entry)
 }
 
 /// What stands for exactly these deletions. The same entries get another code if they are pruned again.

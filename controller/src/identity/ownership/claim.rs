@@ -15,7 +15,10 @@ use kaniward_index::Identity;
 use kube::{ResourceExt, runtime::events::EventType};
 use tracing::warn;
 
-use super::decide::{Facts, RENAME_SOURCE_WRONG, Step, decide, next_uuid};
+use super::{
+    decide::{Facts, RENAME_SOURCE_WRONG, Step, decide, next_uuid},
+    rename,
+};
 use crate::{
     identity::{
         cache::{Directory, NotCreated},
@@ -109,7 +112,8 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
     let record = managed.record();
 
     let is_live = directory.entry_of(identity, key).or_else(|| directory.get(name)).is_some();
-    let recycle_bin = if is_live { Arc::default() } else { directory.recycle_bin().await? };
+    let is_renaming = rename::is_pending(directory, key, identity);
+    let recycle_bin = if is_live && !is_renaming { Arc::default() } else { directory.recycle_bin().await? };
     let is_recycled = recycle_bin.values().any(|recycled| recycled == name);
 
     let is_new = record.as_ref().is_none_or(|record| record.uid != identity.uid().unwrap_or_default());
@@ -117,32 +121,24 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
     let mut departure = if may_be_successor { departure::read(pass, key).await? } else { None };
     let listed = directory.entry_of(identity, key).is_none().then(|| directory.listed_record(identity, key)).flatten();
 
-    let index = &pass.controller.index;
     let former = identity.former_target().filter(|_| record.is_none() && departure.is_none() && listed.is_none());
-    let holders = former.as_ref().map(|former| index.other_requesters(&identity.key(), former)).unwrap_or_default();
+    let holder = former.as_ref().and_then(|former| rename::holder(managed, former));
     if let Some(former) = &former {
-        let has_former_name =
-            |uuid: &String| directory.name_of(uuid).as_ref().or_else(|| recycle_bin.get(uuid)) == Some(&former.entry);
-        let predecessors = departure::predecessors(pass, key, former, access).await?.into_iter();
-        let current = predecessors.filter(|each| each.record.uuid.as_ref().is_some_and(has_former_name));
-        // A live entry comes before any that had the name earlier.
-        let is_named = |each: &Departure| {
-            directory.get(&former.entry).is_none_or(|entry| each.record.uuid.as_deref() == Some(entry.uuid()))
-        };
-        departure = current.filter(is_named).max_by_key(|each| each.deleted_at);
+        departure = rename::predecessor(managed, former, access, &recycle_bin).await?;
     }
 
-    let is_contested = identity.status.is_beaten() || (record.is_none() && departure.is_none() && is_recycled);
+    let is_contested = identity.status.is_beaten()
+        || (is_recycled && (is_renaming || former.is_some() || (record.is_none() && departure.is_none())));
     let former_holders = if is_contested { departure::former_holders(pass).await? } else { vec![] };
     let is_inherited = is_live && record.is_none() && pass.is_inherited(&directory.connection).await?;
 
-    let owns_entry =
-        |other: &Identity| directory.entry_of(other, key).is_some() || directory.listed_record(other, key).is_some();
-    // A resource that is about to give its entry another name still has this one.
-    let has_name = |other: &Arc<Identity>| directory.entry_of(other, key).is_some_and(|entry| entry.name() == name);
-    let others = index.other_requesters(&identity.key(), &identity.target);
-    let others = others.into_iter().chain(index.renamers(&identity.target).into_iter().filter(has_name));
-    let competitors: Vec<_> = others.map(|other| (other.clone(), owns_entry(&other))).collect();
+    let has_name = |other: &Identity| {
+        (directory.entry_of(other, key).is_some() && !rename::is_pending(directory, key, other))
+            || directory.listed_record(other, key).is_some()
+    };
+    let others = pass.controller.index.other_requesters(&identity.key(), &identity.target);
+    let competitors: Vec<_> = others.into_iter().map(|other| (other.clone(), has_name(&other))).collect();
+    let renamer = rename::renamer(managed);
     let step = decide(&Facts {
         identity,
         desired,
@@ -151,7 +147,8 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
         departed: departure.as_ref().map(|departure| (&departure.record, departure.deleted_at)),
         is_suspect: departure.as_ref().is_some_and(Departure::is_suspect),
         former_name: former.as_ref().map(|former| former.entry.as_str()),
-        holder: holders.first().map(Arc::as_ref),
+        holder: holder.as_deref(),
+        renamer: renamer.as_deref(),
         listed: listed.as_ref(),
         is_inherited,
         live: &|id| directory.get(id),
@@ -163,6 +160,11 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
         is_new_writer: directory.is_newly_connected(),
         now: pass.now,
     });
+    let taken = former.filter(|former| departure.is_some() || directory.get(&former.entry).is_some());
+    let is_going_ahead = matches!(step, Step::Record(_) | Step::Revive(_));
+    if taken.is_some_and(|former| is_going_ahead && !pass.controller.reservations.reserve(&former, &identity.key())) {
+        return Err(Failure::Transient("another resource is taking the entry with the former name".to_owned()));
+    }
     Ok((step, departure))
 }
 

@@ -45,8 +45,10 @@ pub struct Facts<'a> {
     pub is_suspect: bool,
     /// The name in `renamedFrom`, unless the resource has had an entry since.
     pub former_name: Option<&'a str>,
-    /// Another resource that asks for the entry under that name.
+    /// Another resource that has the entry under that name, or a better claim to it.
     pub holder: Option<&'a Identity>,
+    /// Another resource whose entry had the name that this one asks for, and that still says so.
+    pub renamer: Option<&'a Identity>,
     /// What the list of owners in Kanidm says, if it gives the entry with this name to the resource.
     pub listed: Option<&'a Record>,
     /// Whether the operator that ran before managed the entry for this resource.
@@ -115,6 +117,17 @@ impl Facts<'_> {
                 || (is_name_free && self.recycled(record).is_some())
         })
     }
+
+    /// Whether it has the name already. An entry that is about to be renamed has no more right to that than a new one.
+    fn has_name(&self) -> bool {
+        let name_of = |uuid: &String| {
+            (self.live)(uuid).map(|entry| entry.name().to_owned()).or_else(|| self.recycle_bin.get(uuid).cloned())
+        };
+        let is_renaming = |record: &Record| {
+            record.renamed.is_some() && record.uuid.as_ref().and_then(name_of).is_some_and(|name| name != self.name())
+        };
+        self.owns_entry() && !self.records().any(is_renaming)
+    }
 }
 
 pub fn decide(facts: &Facts<'_>) -> Step {
@@ -158,17 +171,22 @@ pub fn next_uuid(uuid: &str) -> String {
 /// Of the resources that ask for one name, whichever has the entry keeps it. If none does, the oldest wins.
 fn lost_to_competitor(facts: &Facts<'_>) -> Option<Blocker> {
     let rank = |each: &Identity, owns_entry: bool| (!owns_entry, each.creation_timestamp(), each.uid());
-    let own_rank = rank(facts.identity, facts.owns_entry());
+    let own_rank = rank(facts.identity, facts.has_name());
     let (winner, _) = facts.competitors.iter().find(|(other, owns_entry)| rank(other, *owns_entry) < own_rank)?;
     Some(Blocker::new(NAME_TAKEN, format!("{winner} already has the name {}", quote(facts.name()))))
 }
 
 /// Why a name that no other resource has now is still not free.
 fn reserved_for_former_holder(facts: &Facts<'_>) -> Option<Blocker> {
-    if facts.owns_entry() {
+    if facts.has_name() {
         return None;
     }
     let name = quote(facts.name());
+    // Lists may still have the old name, and whoever took it would get those memberships.
+    if let Some(renamer) = facts.renamer {
+        let message = format!("{name} still stands for the entry of {renamer}. Remove renamedFrom there first");
+        return Some(Blocker::new(NAME_TAKEN, message));
+    }
     // A resource that was already waiting for the name must not slip in between the two halves of a forced replace.
     let may_return = |former: &FormerHolder| {
         facts.created_at() <= former.deleted_at && facts.now.duration_since(former.deleted_at) <= facts.revive_window
@@ -184,7 +202,8 @@ fn reserved_for_former_holder(facts: &Facts<'_>) -> Option<Blocker> {
     let is_foreign = namesakes.peek().is_some() && !namesakes.any(|(uuid, _)| was_ours(uuid));
     let message =
         format!("{name} is in Kanidm's recycle bin, and was not this namespace's. It is free after seven days");
-    (is_foreign && facts.access != Access::All && facts.record.is_none()).then(|| Blocker::new(NAME_TAKEN, message))
+    let is_newcomer = facts.record.is_none() || facts.owns_entry();
+    (is_foreign && facts.access != Access::All && is_newcomer).then(|| Blocker::new(NAME_TAKEN, message))
 }
 
 /// Why the entry that `renamedFrom` names cannot be taken, and no other may be made in its place.

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use kaniward_api::{
-    identity::{Kind, record::Record},
+    identity::{
+        Kind,
+        record::{Record, Rename},
+    },
     tenancy::Access,
 };
 use kaniward_directory::{Attribute, Class, Desired, Entry, creation_mark};
@@ -48,6 +51,7 @@ struct Case {
     is_suspect: bool,
     former_name: Option<&'static str>,
     holder: Option<Arc<Identity>>,
+    renamer: Option<Arc<Identity>>,
 }
 
 impl Case {
@@ -63,6 +67,7 @@ impl Case {
             is_suspect: self.is_suspect,
             former_name: self.former_name,
             holder: self.holder.as_deref(),
+            renamer: self.renamer.as_deref(),
             listed: self.listed.as_ref(),
             is_inherited: self.is_inherited,
             live: &live,
@@ -276,4 +281,25 @@ fn an_entry_that_a_braked_prune_deleted_comes_back_unasked_however_late() {
     let late = Case { departed: Some((record("1", true, "old"), 600)), bin: Some("1"), ..Case::default() };
     assert!(matches!(late.step(), Step::Wait(blocker) if blocker.reason == "AwaitingRevive"));
     assert_eq!(Case { is_suspect: true, ..late }.step(), Step::Revive("1".to_owned()));
+}
+
+#[test]
+fn a_rename_gets_no_name_that_is_kept_from_a_new_entry() {
+    let renamed = Some(Rename { from: "eve".to_owned(), to: "ada".to_owned(), subject: None });
+    let eve = Some(group().with(Attribute::Name, &["eve"]));
+    let renaming = Case { record: Some(Record { renamed, ..record("1", true, "new") }), live: eve, ..Case::default() };
+    let renamer = Some(Arc::new(resource(Kind::Group, &json!({"metadata": {"name": "king"}}))));
+    let cases = [
+        (renaming.clone(), ""),
+        (Case { bin: Some("2"), ..renaming.clone() }, "recycle bin"),
+        (Case { bin: Some("2"), live: Some(group()), ..renaming.clone() }, ""),
+        (Case { renamer: renamer.clone(), ..renaming }, "Remove renamedFrom"),
+        (Case { renamer, is_home: true, ..Case::default() }, "Remove renamedFrom"),
+    ];
+    for (case, cause) in cases {
+        match case.step() {
+            Step::Wait(blocker) => assert!(!cause.is_empty() && blocker.message.contains(cause), "{blocker:?}"),
+            other => assert_eq!((other, cause), (Step::Keep, "")),
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! The domain's settings: its LDAP base DN, POSIX binds, self-service recovery and the password badlist.
 
+use std::collections::BTreeSet;
+
 use kaniward_api::kanidm::DomainSettings;
 use kaniward_client::kanidm::{attribute_name, domain};
 
@@ -9,7 +11,12 @@ use crate::{
         context::Pass,
         plan::settings::{self, Changes},
     },
-    runtime::{Error, backoff::Refusals, failure::Failure},
+    runtime::{
+        Error,
+        backoff::Refusals,
+        conditions::{Blocker, UNTESTED},
+        failure::Failure,
+    },
 };
 
 const STEP: &str = "domain settings";
@@ -31,6 +38,13 @@ pub async fn ensure(
     let entry = operator.query(domain::entry()).await?;
     let withdraws = spec.identity_policy.unwrap_or_default().withdraws();
     let changes = settings::decide(&wanted, applied, withdraws, &entry, &badlist);
+    // A word that is sent before status has it would pass for one of Kanidm's own after a crash.
+    let noted: BTreeSet<_> = applied.password_badlist.iter().flatten().collect();
+    if !changes.forbid.iter().all(|word| noted.contains(word)) {
+        let all: BTreeSet<_> = noted.into_iter().chain(&changes.forbid).cloned().collect();
+        applied.password_badlist = Some(all.into_iter().collect());
+        return Err(Blocker::new(UNTESTED, "The new words of the badlist are about to be sent").into());
+    }
     let request = format!("{changes:?}");
     refusals.check(STEP, &request)?;
     refusals.note(STEP, &request, send(pass, operator, &changes).await.map_err(Failure::from))?;
