@@ -1,5 +1,6 @@
 //! A table of persons, as an HR system or a spreadsheet saves it, turned into the records of a directory.
 
+mod cells;
 mod header;
 #[cfg(test)]
 mod tests;
@@ -7,9 +8,9 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 
 use csv::{ReaderBuilder, StringRecord};
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use kaniward_api::{finding::quote, identity::Kind};
 
+use cells::{groups_in, items, one_line, yes_or_no};
 pub use header::{Columns, Field};
 
 use crate::{
@@ -23,6 +24,8 @@ const SEPARATORS: &[u8] = b",;\t|:^~";
 const MAX_TITLE_ROWS: usize = 50;
 /// A row of a few bytes becomes a manifest, so the size of a file says little about the memory that it takes.
 const MAX_ROWS: usize = 250_000;
+/// How the last row of a report starts.
+const SUMS: [&str; 3] = ["total", "subtotal", "grand total"];
 const MAX_FAULTS: usize = 20;
 /// A line that is put after the last. The parser closes a quote that is open at the end, so only this shows one.
 const END: &str = "\0end";
@@ -120,65 +123,24 @@ impl Header {
             return Err("a cell takes in the rows after it. Check that each quote is closed".to_owned());
         }
         let name = cell(Field::Name).ok_or("it has no user name")?;
+        if SUMS.contains(&name.trim_end_matches(':').to_lowercase().as_str()) {
+            return Err(format!("{} looks like a sum, and not like a person. Remove the row", quote(name)));
+        }
         let parts: Vec<_> = [Field::FirstName, Field::LastName].into_iter().filter_map(cell).collect();
-        let time = |field: Field| {
-            // HR systems write the last day there is for no end at all.
-            let text = cell(field).filter(|text| field != Field::Expire || !text.starts_with("9999-"));
-            text.map(|text| time(field, text)).transpose()
-        };
+        let time = |field: Field| cell(field).map_or(Ok(None), |text| cells::time(field, text));
         let attributes = [
             ("objectclass", Some("person".to_owned())),
             ("uid", Some(name.to_owned())),
-            ("displayname", Some(cell(Field::DisplayName).map_or_else(|| parts.join(" "), str::to_owned))),
-            ("legalname", cell(Field::LegalName).map(str::to_owned)),
+            ("displayname", Some(one_line(cell(Field::DisplayName).unwrap_or(&parts.join(" "))))),
+            ("legalname", cell(Field::LegalName).map(one_line)),
             ("accountvalidfrom", time(Field::ValidFrom)?),
             ("accountexpire", time(Field::Expire)?),
             ("disabled", cell(Field::Disabled).map(yes_or_no).transpose()?.map(|flag| flag.to_string())),
-            ("uidnumber", cell(Field::GidNumber).map(str::to_owned)),
+            ("uidnumber", cell(Field::GidNumber).map(cells::id).transpose()?),
             ("loginshell", cell(Field::LoginShell).map(str::to_owned)),
         ];
         let mail = items(cell(Field::Mail)).map(|address| ("mail", address.to_owned()));
         Ok(attributes.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(mail).collect())
-    }
-}
-
-/// The values in a cell that may have several.
-fn items(cell: Option<&str>) -> impl Iterator<Item = &str> {
-    cell.unwrap_or_default().split([',', ';', '|', '\n']).map(str::trim).filter(|item| !item.is_empty())
-}
-
-/// The groups in a cell, each as it is written there and by its name. Active Directory gives them as DNs.
-fn groups_in(cell: Option<&str>) -> Vec<(&str, String)> {
-    fn common_name(dn: &str) -> Option<String> {
-        let rest = dn.get(3..).filter(|_| dn[..3].eq_ignore_ascii_case("cn="))?;
-        Some(rest.replace("\\,", " ").split(',').next()?.split_whitespace().collect::<Vec<_>>().join(" "))
-    }
-    let dns = cell.unwrap_or_default().split([';', '|', '\n']).map(str::trim).filter(|dn| !dn.is_empty());
-    let named: Option<Vec<_>> = dns.map(|dn| Some((dn, common_name(dn)?))).collect();
-    named.unwrap_or_else(|| items(cell).map(|name| (name, name.to_owned())).collect())
-}
-
-/// A date without a time is a whole day in UTC, on which the account works.
-fn time(field: Field, text: &str) -> Result<String, String> {
-    let day = Date::strptime("%Y-%m-%d", text).ok().filter(|day| day.year() >= 1970);
-    let day = day.and_then(|day| if field == Field::Expire { day.tomorrow().ok() } else { Some(day) });
-    let time = day.and_then(|day| day.to_zoned(TimeZone::UTC).ok()).map(|start| start.timestamp());
-    let problem = || {
-        let remedy = "Write it as 2030-01-31, or as 2030-01-31T12:00:00Z";
-        format!(
-            "{} as {} leaves the order of day and month, or the time zone, open. {remedy}",
-            quote(text),
-            field.name()
-        )
-    };
-    time.or_else(|| text.parse::<Timestamp>().ok()).map(|time| time.to_string()).ok_or_else(problem)
-}
-
-fn yes_or_no(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "y" | "1" | "x" => Ok(true),
-        "false" | "no" | "n" | "0" => Ok(false),
-        _ => Err(format!("{} as disabled is neither yes nor no", quote(text))),
     }
 }
 

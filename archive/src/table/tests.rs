@@ -66,6 +66,14 @@ ada,"CN=Admins,OU=Groups,DC=example;CN=Sales\, East,DC=example",9999-12-31"#;
 }
 
 #[test]
+fn a_date_may_be_written_in_any_way_that_has_one_reading() {
+    for text in ["2030-02-03", "2030/02/03", "3 Feb 2030", "03-Feb-2030", "Feb 3, 2030", "2030-02-03T01:00:00+01:00"] {
+        assert_eq!(cells::time(Field::ValidFrom, text), Ok(Some("2030-02-03T00:00:00Z".to_owned())), "{text}");
+    }
+    assert!(cells::time(Field::ValidFrom, "03/02/30").unwrap_err().contains("more than one way"));
+}
+
+#[test]
 fn columns_can_be_mapped_and_turned_off() {
     let file = b"Kennung;Name;Login;E-Mail\nada;Ada Example;1;a@example.com";
     let found = imported(file, &[(Field::Name, "kennung"), (Field::Mail, "")]).unwrap();
@@ -74,7 +82,9 @@ fn columns_can_be_mapped_and_turned_off() {
 
 #[test]
 fn what_is_ambiguous_is_refused_with_its_row() {
-    let cases: [(&[u8], &str); 14] = [
+    let cases: [(&[u8], &str); 16] = [
+        (b"login,cn\na,A\nTotal,1", "row 3: \"Total\" looks like a sum"),
+        (b"login,uidNumber\na,2.001", "row 2: \"2.001\" as gidnumber is not plain digits"),
         (b"login,cn,groups\na,A,\"staff\nb,B\nc,C", "row 2: a cell takes in the rows after it"),
         (b"login, cn\na, \"Ada\"", "row 2: the quote in"),
         ("login\nzoë\nzoe".as_bytes(), "row 3: \"zoe\" is in row 2 too"),
@@ -87,7 +97,7 @@ fn what_is_ambiguous_is_refused_with_its_row() {
         (b"login,uid\na,b", "row 1: both \"login\" and \"uid\" may be the username"),
         (
             b"login,end date\n\n\na,01/02/2030",
-            "row 4: \"01/02/2030\" as accountExpire leaves the order of day and month",
+            "row 4: \"01/02/2030\" as accountExpire can be read in more than one way",
         ),
         (b"login,end date\na,2030-01-02 10:00", "row 2: \"2030-01-02 10:00\" as accountExpire"),
         (b"login,cn\r\na,A\r\nA,B\r\n,C", "row 3: \"A\" is in row 2 too. Keep one of them\nrow 4: it has no user name"),

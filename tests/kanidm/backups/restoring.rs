@@ -28,16 +28,16 @@ impl Site {
         self.client(pod).unwrap().login("ada", PASSWORD).unwrap();
     }
 
-    /// A claim with these files, filled as the manual says.
+    /// A claim with these files.
     fn claim_with(&self, files: &[(&str, &[u8])]) {
-        let example = fs::read_to_string(repository("examples/backup-transfer.yaml")).unwrap();
-        self.kubectl.feed("apply -f -", &example.replace("image: busybox", "image: lab.local/busybox:1")).unwrap();
+        let manifests = fs::read_to_string(repository("tests/samples/backup-transfer.yaml")).unwrap();
+        self.kubectl.feed("apply -f -", &manifests).unwrap();
         until("the pod", || Ok(self.is_pod_ready("transfer"))).unwrap();
         for (name, content) in files {
             let scratch = Scratch::new().unwrap();
             let copy = self.volume("transfer").join(name);
             let local = scratch.write(name, content).unwrap();
-            // An exec's input is sometimes cut short, which is why the manual compares checksums.
+            // An exec's input is sometimes cut short.
             until("a whole copy", || {
                 Ok(self.kubectl.run(&format!("cp {} transfer:/backups/{name}", local.display())).is_ok()
                     && fs::read(&copy)? == *content)

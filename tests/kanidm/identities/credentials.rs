@@ -124,7 +124,8 @@ fn a_person_logs_in_to_a_client_with_its_generated_secret() {
     assert_eq!(before["metadata"]["labels"]["team"], "a");
     json_patch::merge(&mut app["spec"], &json!({"secretKeyAliases": null, "secretTemplate": null}));
     applied(&site.kubectl, &app);
-    let data = json!({"CLIENT_ID": before["data"]["CLIENT_ID"], "CLIENT_SECRET": before["data"]["CLIENT_SECRET"]});
+    let data =
+        Value::from_iter(["CLIENT_ID", "CLIENT_SECRET", "ISSUER_URL"].map(|key| (key, before["data"][key].clone())));
     assert_eq!(json!([secret()["data"], secret()["metadata"]["labels"]["team"]]), json!([data, null]));
 }
 

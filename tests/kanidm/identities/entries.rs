@@ -147,7 +147,9 @@ fn changes_reach_kanidm_and_changes_there_are_put_right() {
 fn a_refusal_is_shown_in_kanidms_words_and_delays_nobody() {
     let site = open_site("refusal");
     let with_mail = |name: &str, mail: &str| site.person(name, &json!({"personAttributes": {"mail": [mail]}}));
-    applied(&site.kubectl, &with_mail("first", "same@example.com"));
+    // Admission knows only the addresses that resources have.
+    let first = json!({"attrs": {"name": ["first"], "displayname": ["First"], "mail": ["same@example.com"]}});
+    site.call(Method::POST, "/v1/person", Some(first));
     let mut items: Vec<_> = (0..30).map(|number| site.person(&format!("p{number}"), &json!({}))).collect();
     items.insert(15, with_mail("second", "same@example.com"));
     // So that they are all created in one request.
@@ -160,12 +162,12 @@ fn a_refusal_is_shown_in_kanidms_words_and_delays_nobody() {
     assert!(words.contains(r#"409: {"conflicting_attributes":["mail"]"#), "{words}");
     site.kubectl
         .await_that("person", |all| {
-            all["items"].as_array().unwrap().iter().filter(|each| each["status"]["ready"] == true).count() == 31
+            all["items"].as_array().unwrap().iter().filter(|each| each["status"]["ready"] == true).count() == 30
         })
         .unwrap();
     let creates = || site.requests().iter().filter(|request| *request == "POST /v1/raw/create").count();
     let before = creates();
-    assert!(before < 25, "{before} requests for 32 persons");
+    assert!(before < 25, "{before} requests for 31 persons");
     site.await_resyncs(4);
     assert!(creates() - before <= 2, "a refusal is not repeated at every resync");
     applied(&site.kubectl, &with_mail("second", "other@example.com"));

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kaniward_harness::{Mailbox, TestCertificate, until};
+use kaniward_harness::{Kubectl, Mailbox, TestCertificate, until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -102,18 +102,22 @@ fn the_mail_sender_delivers_follows_its_login_and_goes_with_its_field() {
 }
 
 fn an_invitation_is_mailed_once_whatever_fails_after_it_and_again_on_request() {
-    let address = "joiner@example.com";
     let mut site = Site::with_mail_sender("invitation", &json!({}));
     site.start_mail_sender();
+    site.alone(invite_across_a_change_of_leader);
+}
+
+fn invite_across_a_change_of_leader(site: &Site, operator: &Kubectl) {
+    let address = "joiner@example.com";
     let invited = |more: &Value| site.person("joiner", &merged(json!({"credentialBootstrapDelivery": "email"}), more));
     assert!(held(&site.kubectl, &invited(&json!({})), "MissingEmail").contains("personAttributes.mail"));
-    let queued = |site: &Site| {
+    let queued = || {
         let filter = json!({"filter": {"eq": ["class", "outbound_message"]}});
         site.call(Method::POST, "/v1/raw/search", Some(filter))["entries"].as_array().unwrap().len()
     };
 
     // The mail goes out, and the write that would say so is refused: that is all that a crash leaves, too.
-    let name = &site.kubectl.namespace.clone();
+    let name = &site.kubectl.namespace;
     let kinds = json!({"apiGroups": ["kaniop.rs"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["kanidmpersonaccounts"]});
     let rule = r#"!object.metadata.annotations[?'kaniop.rs/entry'].orValue('').contains('"isQueued":true')"#;
     let own = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
@@ -132,20 +136,18 @@ fn an_invitation_is_mailed_once_whatever_fails_after_it_and_again_on_request() {
     let person = invited(&json!({"personAttributes": {"mail": [address]}}));
     assert!(held(&site.kubectl, &person, "Rejected").contains("not today"));
 
-    site.alone(|site, operator| {
-        while_operator_is_down(operator, || drop(site.run(&format!("delete validatingadmissionpolicybinding {name}"))));
-    });
+    while_operator_is_down(operator, || drop(site.run(&format!("delete validatingadmissionpolicybinding {name}"))));
     site.run(&format!("delete validatingadmissionpolicy {name}"));
     site.kubectl.await_condition("person/joiner", "CredentialBootstrapDelivery", "EmailQueued").unwrap();
     site.kubectl.send("replace --force", &person).unwrap();
     ready(&site.kubectl, "person/joiner");
-    assert_eq!(queued(&site), 1);
+    assert_eq!(queued(), 1);
 
     site.run("annotate person joiner kaniop.rs/credential-bootstrap-resend-revision=1");
     let is_resent = |person: &Value| person["status"]["credentialBootstrap"]["lastQueuedResendRevision"] == 1;
     site.kubectl.await_that("person/joiner", is_resent).unwrap();
     site.await_resyncs(1);
-    assert_eq!(queued(&site), 2);
+    assert_eq!(queued(), 2);
     until("both mails", || Ok(links_mailed_to(address).len() == 2)).unwrap();
     for link in links_mailed_to(address) {
         site.assert_untold(link.rsplit('=').next().unwrap());

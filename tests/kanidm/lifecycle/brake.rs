@@ -1,11 +1,11 @@
 //! The limit on deletions.
 
-use kaniward_harness::until;
+use kaniward_harness::{Kubectl, until};
 use reqwest::Method;
 use serde_json::json;
 
 use crate::{
-    cluster::{Site, merged, open_to_all, while_operator_is_down},
+    cluster::{REVIVE_WINDOW, Site, merged, open_to_all, while_operator_is_down},
     identities::{applied, held},
 };
 
@@ -19,20 +19,23 @@ fn await_held(site: &Site, count: usize) -> String {
 }
 
 fn the_count_outlasts_a_leader_and_a_command_confirms_exactly_what_is_held() {
-    let mut site = Site::new("brake");
+    Site::new("brake").alone(prune_in_three_steps);
+}
+
+fn prune_in_three_steps(site: &Site, operator: &Kubectl) {
     site.apply(&merged(open_to_all(), &json!({"spec": {"identityPolicy": {"deletionBrake": {"count": 3}}}})));
     site.await_ready();
     let persons: Vec<_> = (0..150).map(|number| site.person(&format!("p{number}"), &json!({}))).collect();
     site.kubectl.send("create", &json!({"apiVersion": "v1", "kind": "List", "items": persons})).unwrap();
     until("every person", || Ok(site.kubectl.list("person")?.iter().all(|each| each["status"]["ready"] == true)))
         .unwrap();
-    let alive = |site: &Site| site.call(Method::GET, "/v1/person", None).as_array().unwrap().len();
+    let alive = || site.call(Method::GET, "/v1/person", None).as_array().unwrap().len();
 
     site.run("delete person p0 p1");
-    site.alone(|_, operator| while_operator_is_down(operator, || {}));
+    while_operator_is_down(operator, || {});
     site.run("delete person p2 p3 p4");
-    let stale = await_held(&site, 2);
-    assert_eq!(alive(&site), 147);
+    let stale = await_held(site, 2);
+    assert_eq!(alive(), 147);
     until("the metric", || Ok(site.metric("kaniop_deletions_held", "") > 0.5)).unwrap();
 
     // What goes with its namespace is neither deleted nor held, and nothing waits for the brake.
@@ -41,17 +44,17 @@ fn the_count_outlasts_a_leader_and_a_command_confirms_exactly_what_is_held() {
     site.run(&format!("delete namespace {}", tenant.kubectl.namespace));
 
     site.run("delete person --all");
-    await_held(&site, 147);
+    await_held(site, 147);
     site.run(&stale);
     applied(&site.kubectl, &persons[149]);
-    let current = await_held(&site, 146);
+    let current = await_held(site, 146);
     site.await_passes(1);
-    assert_eq!(alive(&site), 148);
+    assert_eq!(alive(), 148);
 
     site.run(&current);
     site.await_condition("DeletionsAllowed", "NoneHeld");
-    assert!(alive(&site) == 2 && !site.entry("person/guest").is_null() && !site.entry("person/p149").is_null());
+    assert!(alive() == 2 && !site.entry("person/guest").is_null() && !site.entry("person/p149").is_null());
     // The prune was meant, so a namesake gets no credentials unasked.
-    std::thread::sleep(crate::cluster::REVIVE_WINDOW);
+    std::thread::sleep(REVIVE_WINDOW);
     held(&site.kubectl, &persons[0], "AwaitingRevive");
 }
