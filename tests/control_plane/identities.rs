@@ -58,7 +58,7 @@ fn kaniops_samples_are_stored_as_sent_and_wait_for_their_kanidm() {
     for (kind, columns) in [
         ("person", "NAME KANIDM GID VALID READY AGE"),
         ("kg", "NAME KANIDM MANAGEDBY GID READY AGE"),
-        ("oauth2", "NAME KANIDM PUBLIC SECRET READY AGE"),
+        ("oauth2", "NAME KANIDM PUBLIC SECRET READY ISSUER AGE"),
         ("kanidmsa", "NAME KANIDM GID VALID READY AGE"),
     ] {
         let table = kubectl.run(&format!("get {kind}")).unwrap();

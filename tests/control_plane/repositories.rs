@@ -13,10 +13,10 @@ fn example(index: usize, spec: Value) -> Value {
 fn kaniops_manifests_are_admitted_and_stored_whole() {
     let kubectl = namespace("backup-samples");
     for file in ["01-repository", "02-schedule", "03-backup", "04-restore"] {
-        let path = format!("tests/samples-0.21/{file}.yaml");
-        let checked = kaniward(&kubectl, &format!("check {}", kaniward_harness::repository(&path).display()), "");
-        assert!(checked.ok, "{checked:#?}");
-        for mut object in documents(&path) {
+        for mut object in documents(&format!("tests/samples-0.21/{file}.yaml")) {
+            // One at a time, since the restores are alternatives for one Kanidm.
+            let checked = kaniward(&kubectl, "check -", &object.to_string());
+            assert!(checked.ok, "{checked:#?}");
             object["metadata"]["namespace"] = json!(kubectl.namespace);
             let reply = kubectl.offer("create --validate=strict", &object).unwrap();
             assert!(reply.ok, "{reply:#?}");
