@@ -71,11 +71,13 @@ fn a_soft_lock_is_released_on_request() {
             [json!({"begin": "passwordmfa"}), json!({"cred": {"totp": code}}), json!({"cred": {"password": PASSWORD}})];
         browser().login_state("clumsy", &steps).unwrap()
     };
+    // A release that finds no lock forgives the next failure, as one from an earlier round may. So each round has a spare.
+    site.kaniward("unlock clumsy", "");
     // Three wrong codes lock the account until the next code is due, so only a login before then proves anything.
     let period = || Timestamp::now().as_second() / 30;
     until("a login in the period of the lock", || {
         let start = period();
-        for _ in 0..3 {
+        for _ in 0..4 {
             log_in(totp.code() ^ 1);
             std::thread::sleep(std::time::Duration::from_millis(2100));
         }
