@@ -26,9 +26,6 @@ use crate::{
 /// As many as fit into one of Kanidm's requests.
 const BATCH: usize = 1000;
 
-/// How many sessions Kanidm keeps for one account.
-const SESSION_MAXIMUM: usize = 48;
-
 impl Session<'_> {
     /// Makes the persons `p0` and on, each with a mail address.
     pub fn create_persons(&self, count: usize) -> Result<()> {
@@ -111,11 +108,9 @@ impl Contents {
             let mut attributes = entry["ent"]["V3"]["attrs"].take();
             // Each server stamps these itself, when a change arrives.
             attributes.as_object_mut().unwrap().retain(|name, _| !name.ends_with("_cid"));
-            // Kanidm trims sessions before it adds one but after it merges, so the server of the last login has one more.
-            let sessions = attributes["user_auth_token_session"]["AS"].as_array().map_or(0, Vec::len);
-            if sessions >= SESSION_MAXIMUM {
-                attributes["user_auth_token_session"].take();
-            }
+            // Sessions need not converge. Kanidm merges them under the newer change's id, and so never sends on one that
+            // a server had yet to replicate. At its limit of 48, the server of the last login also keeps one more.
+            attributes.as_object_mut().unwrap().remove("user_auth_token_session");
             entries.insert(attributes["uuid"]["UU"][0].as_str().unwrap().to_owned(), attributes);
         }
         // Kanidm puts a person into its dynamic groups if the first that a peer hears of them is their deletion.
