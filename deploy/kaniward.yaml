@@ -28,12 +28,11 @@ metadata:
     app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [kaniop.rs]
-    resources: [kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, kanidmpersonaccounts, kanidmgroups, kanidmoauth2clients, kanidmserviceaccounts]
+    resources: [kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, kanidmradiusservers, kanidmpersonaccounts, kanidmgroups, kanidmoauth2clients, kanidmserviceaccounts]
     verbs: [get, list, watch, patch]
   - apiGroups: [kaniop.rs]
-    resources: [kanidms/status, kanidmbackups/status, kanidmrestores/status, kanidmbackuprepositories/status, kanidmbackupschedules/status, kanidmpersonaccounts/status, kanidmgroups/status, kanidmoauth2clients/status, kanidmserviceaccounts/status]
+    resources: [kanidms/status, kanidmbackups/status, kanidmrestores/status, kanidmbackuprepositories/status, kanidmbackupschedules/status, kanidmradiusservers/status, kanidmpersonaccounts/status, kanidmgroups/status, kanidmoauth2clients/status, kanidmserviceaccounts/status]
     verbs: [patch]
-
   # What a Kanidm is made of.
   - apiGroups: [""]
     resources: [configmaps, services]
@@ -73,14 +72,6 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, create, patch]
-  # Moves clients off a server whose node is cordoned.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
-    verbs: [get]
-
   # Only an Event says why a StatefulSet cannot create its pod.
   - apiGroups: [""]
     resources: [events]
@@ -88,6 +79,14 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+
+  # Moves clients off a server whose node is cordoned.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
@@ -104,7 +103,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [kanidms.kaniop.rs, kanidmbackups.kaniop.rs, kanidmrestores.kaniop.rs, kanidmbackuprepositories.kaniop.rs, kanidmbackupschedules.kaniop.rs, kanidmpersonaccounts.kaniop.rs, kanidmgroups.kaniop.rs, kanidmoauth2clients.kaniop.rs, kanidmserviceaccounts.kaniop.rs]
+    resourceNames: [kanidms.kaniop.rs, kanidmbackups.kaniop.rs, kanidmrestores.kaniop.rs, kanidmbackuprepositories.kaniop.rs, kanidmbackupschedules.kaniop.rs, kanidmradiusservers.kaniop.rs, kanidmpersonaccounts.kaniop.rs, kanidmgroups.kaniop.rs, kanidmoauth2clients.kaniop.rs, kanidmserviceaccounts.kaniop.rs]
     verbs: [get, create, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -250,6 +249,8 @@ spec:
             - --log-filter=info
             - --log-format=text
           env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
@@ -392,7 +393,7 @@ webhooks:
     rules:
       - apiGroups: [kaniop.rs]
         apiVersions: [v1beta1]
-        resources: [kanidmbackups, kanidmrestores]
+        resources: [kanidmbackups, kanidmrestores, kanidmradiusservers]
         operations: [CREATE, UPDATE]
       - apiGroups: [kaniop.rs]
         apiVersions: [v1alpha1]
@@ -558,7 +559,7 @@ spec:
         'metadata.annotations[kaniop.rs/allow-delete]: deleting or force-replacing ' + request.kind.kind
         + ' "' + variables.name + '" can cost every account, and needs consent. To give it, first run `kubectl annotate '
         + (variables.isCrd ? 'crd ' + variables.name : 'kanidm ' + variables.name + ' -n ' + request.namespace)
-        + ' kaniop.rs/allow-delete=true --overwrite`. [replace-force-prohibited]'
+        + ' kaniop.rs/allow-delete=true --overwrite --field-manager=flux-client-side-apply`. [replace-force-prohibited]'
 ---
 # Source: kaniward/templates/delete-guard.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -6,13 +6,14 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use axum::{http::header::CONTENT_TYPE, routing::get};
+use kaniward_api::kanidm::IpFamily;
 use kaniward_certs::{
     Certificate,
     rotation::Schedule,
     tls::{self, Resolver},
 };
-use kaniward_controller::{Election, Images, Settings, install_crds};
-use kaniward_index::Index;
+use kaniward_controller::{Election, Images, PendingCrds, Settings, install_crds};
+use kaniward_index::{Index, Scope};
 use kaniward_server::{bind, close_connections_when, probes, serve_http, serve_https};
 use kaniward_webhook::{
     Policy,
@@ -42,13 +43,16 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     let (certificate_manager, certificate) =
         CertificateManager::new(&client, &namespace, &options.service_name, source(&options)?, resolver);
     let (index, feed) = Index::new();
-    let admission = kaniward_webhook::routes(
-        client.clone(),
-        index.clone(),
-        Policy { delete_guard: options.delete_guard, namespace: namespace.clone(), name: options.service_name.clone() },
-    );
+    let policy = Policy {
+        delete_guard: options.delete_guard,
+        platform_assigns_users: options.platform_assigns_users,
+        namespace: namespace.clone(),
+        name: options.service_name.clone(),
+    };
+    let admission = kaniward_webhook::routes(client.clone(), index.clone(), policy);
 
     let settings = settings(&options, &namespace)?;
+    let scope = settings.scope.clone();
     let exposition = get(async || ([(CONTENT_TYPE, kaniward_metrics::CONTENT_TYPE)], kaniward_metrics::render()));
     let crds_served = CancellationToken::new();
     let readiness = {
@@ -63,14 +67,14 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     };
     let controllers = async {
         let installed = if options.install_crds {
-            stop.run_until_cancelled(install_crds_with_retries(&client)).await
+            stop.run_until_cancelled(install_crds_with_retries(&client, &scope)).await
         } else {
-            Some(false)
+            Some(PendingCrds::default())
         };
-        let Some(has_deferred_crds) = installed else {
+        let Some(pending_crds) = installed else {
             return Ok(());
         };
-        let settings = Settings { has_deferred_crds, ..settings };
+        let settings = Settings { pending_crds: Arc::new(pending_crds.into()), ..settings };
         crds_served.cancel();
         kaniward_controller::run(client.clone(), election(&client, &namespace, &options), index, settings, stop.clone())
             .await
@@ -79,7 +83,7 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     let indexing = async {
         crds_served.cancelled().await;
         // A task of its own, so that a long list holds up neither the Lease nor new connections.
-        AbortOnDropHandle::new(tokio::spawn(feed.run(client.clone()))).await
+        AbortOnDropHandle::new(tokio::spawn(feed.run(client.clone(), scope.clone()))).await
     };
 
     let drained = CancellationToken::new();
@@ -110,10 +114,10 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     }
 }
 
-async fn install_crds_with_retries(client: &Client) -> bool {
+async fn install_crds_with_retries(client: &Client, scope: &Scope) -> PendingCrds {
     loop {
-        match install_crds(client, false).await {
-            Ok(has_deferred) => return has_deferred,
+        match install_crds(client, scope).await {
+            Ok(pending) => return pending,
             Err(error) => warn!(%error, "cannot install the CRDs"),
         }
         sleep(CRD_RETRY).await;
@@ -140,9 +144,19 @@ fn election(client: &Client, namespace: &str, options: &RunOptions) -> Election 
 fn settings(options: &RunOptions, namespace: &str) -> anyhow::Result<Settings> {
     let authorities = options.image_ca_bundle.as_ref().map(|pem| Certificate::all_from_pem(pem.as_bytes()));
     let authorities = authorities.transpose().context("--image-ca-bundle")?.unwrap_or_default();
+    let listed = &options.watch_namespaces;
+    let scope =
+        if listed.is_empty() { Scope::default() } else { Scope::of([&listed[..], &[namespace.to_owned()]].concat()) };
     Ok(Settings {
         namespace: namespace.to_owned(),
-        has_deferred_crds: false,
+        scope,
+        pending_crds: Arc::default(),
+        platform_assigns_users: options.platform_assigns_users,
+        ip_family: if options.pod_ip.is_some_and(|address| address.is_ipv6()) {
+            IpFamily::Ipv6
+        } else {
+            IpFamily::Ipv4
+        },
         agent_image: options.agent_image.clone(),
         agent_image_pull_policy: options.agent_image_pull_policy.clone(),
         cluster_domain: options.cluster_domain.clone(),

@@ -18,7 +18,7 @@ jobs:
   release:
     needs: ci
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 90
     permissions:
       contents: write
     env:
@@ -27,6 +27,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: azure/setup-helm@v4
+      - uses: docker/setup-buildx-action@v3
       - name: Check that the tag is the version
         run: |
           version=${GITHUB_REF_NAME#v}
@@ -42,9 +43,7 @@ jobs:
           USERNAME: ${{ secrets.REGISTRY_USERNAME }}
           PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
       - name: Push the image
-        run: |
-          docker build -t "$BASE/kaniward:$VERSION" .
-          docker push "$BASE/kaniward:$VERSION"
+        run: docker buildx build --platform linux/amd64,linux/arm64 --tag "$BASE/kaniward:$VERSION" --push .
       - name: Push the chart
         run: |
           sed -i "s|^  repository: kaniward$|  repository: $BASE/kaniward|" charts/kaniward/values.yaml

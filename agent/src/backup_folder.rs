@@ -4,7 +4,8 @@
 use std::{fs, io, path::PathBuf};
 
 use jiff::Timestamp;
-use kaniward_api::layout::Paths;
+use kaniward_api::{kaniop::RESTORE_PAYLOAD, layout::Paths};
+use tracing::{info, warn};
 
 use crate::{
     disk::{self, agent_folder},
@@ -23,6 +24,15 @@ pub fn staged(paths: &Paths) -> PathBuf {
 /// The peer's backup that the node is to start from.
 pub fn staged_seed(paths: &Paths) -> PathBuf {
     agent_folder(paths).join("staged-seed")
+}
+
+/// Deletes the decrypted backup that a restore under Kaniop has left. Call it only while the server has the data.
+pub fn remove_restore_payload(paths: &Paths) {
+    match fs::remove_file(paths.data.join(RESTORE_PAYLOAD)) {
+        Ok(()) => info!(file = RESTORE_PAYLOAD, "deleted the decrypted backup that Kaniop had left"),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => warn!(file = RESTORE_PAYLOAD, %error, "cannot delete the decrypted backup that Kaniop has left"),
+    }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -2,6 +2,8 @@
 
 use kube::api::ObjectMeta;
 
+use crate::names::Map;
+
 /// `"true"` on a Kanidm: use the admin Secret that already exists.
 pub const ADOPT_ADMIN_SECRET: &str = "kaniop.rs/adopt-admin-secret";
 /// `"true"` on a Kanidm or one of our CRDs: consent to delete it.
@@ -53,6 +55,25 @@ pub const RECORDED_SECURITY_CONTEXT: &str = "kaniop.rs/security-context";
 
 /// The annotations that we write and no manifest in Git has. The mutating webhook carries them over a replace.
 pub const BOOKKEEPING: [&str; 2] = [INSTANCE_ID, RECORD];
+
+/// On all that outlives its Kanidm. Argo CD would otherwise take it for a leftover of an Application of that name.
+pub const KEEP_FROM_ARGO_CD: [(&str, &str); 2] = [
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("argocd.argoproj.io/compare-options", "IgnoreExtraneous"),
+];
+
+/// Those of [`KEEP_FROM_ARGO_CD`] that an object lacks. A value that its user has set stays.
+pub fn missing_for_argo_cd(meta: &ObjectMeta) -> Map {
+    let missing = KEEP_FROM_ARGO_CD.into_iter().filter(|(key, _)| get(meta, key).is_none());
+    missing.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// The command that sets an annotation on a target such as `kanidm idm -n identity`.
+///
+/// Flux removes what kubectl writes under its own field manager, and leaves this one alone.
+pub fn command(target: &str, key: &str, value: &str) -> String {
+    format!("kubectl annotate {target} {key}={value} --overwrite --field-manager=flux-client-side-apply")
+}
 
 /// The value of an annotation.
 pub fn get<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {

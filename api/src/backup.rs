@@ -205,6 +205,8 @@ pub enum Phase {
     Validating,
     Snapshotting,
     Exporting,
+    // Only Kaniop writes these two. Like this one, they come before the data is touched.
+    #[serde(alias = "SafetyBackup", alias = "PreparingSource")]
     Quiescing,
     RestoringPrimary,
     Verifying,

@@ -1,12 +1,14 @@
 //! The CustomResourceDefinitions.
 //!
 //! A schema failure is a 422, which a forced apply answers by deleting the object. So the schemas
-//! hold only types, enums and required fields, and every other rule is the webhook's.
+//! hold only types, enums and required fields, and every other rule is the webhook's. They prune
+//! nothing either, so that no field is lost that a newer Kaniop has stored.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use kube::{CustomResourceExt, ResourceExt};
+use serde_json::json;
 
 use crate::{
     Kanidm,
@@ -14,6 +16,7 @@ use crate::{
     identity::{
         COMMON_STATUS_FIELDS, KanidmGroup, KanidmOAuth2Client, KanidmPersonAccount, KanidmServiceAccount, Kind,
     },
+    radius::KanidmRadiusServer,
     repository::{BackupRecord, KanidmBackupRepository, KanidmBackupSchedule},
 };
 
@@ -34,6 +37,7 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         KanidmRestore::crd(),
         KanidmBackupRepository::crd(),
         KanidmBackupSchedule::crd(),
+        KanidmRadiusServer::crd(),
     ]
     .map(finish)
     .into()
@@ -77,17 +81,24 @@ fn finish(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let kind = Kind::named(&crd.spec.names.kind);
     let versions = crd.spec.versions.iter_mut();
     for schema in versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()) {
-        trim(schema);
+        trim(schema, 0);
+        // The API server goes on refusing what stands beside the spec.
+        schema.x_kubernetes_preserve_unknown_fields = None;
+        let Some(status) = schema.properties.as_mut().and_then(|fields| fields.get_mut("status")) else {
+            continue;
+        };
+        // Flux takes a resource that has no status yet for healthy.
+        status.default = Some(JSON(json!({"observedGeneration": -1})));
+        status.nullable = None;
         // The identity kinds share one status type, and each has only some of its fields.
-        let status = schema.properties.as_mut().and_then(|fields| fields.get_mut("status")?.properties.as_mut());
-        if let Some((kind, status)) = kind.zip(status) {
-            status.retain(|field, _| COMMON_STATUS_FIELDS.iter().chain(kind.status_fields()).any(|own| own == field));
+        if let Some((kind, fields)) = kind.zip(status.properties.as_mut()) {
+            fields.retain(|field, _| COMMON_STATUS_FIELDS.iter().chain(kind.status_fields()).any(|own| own == field));
         }
     }
     crd
 }
 
-fn trim(schema: &mut JSONSchemaProps) {
+fn trim(schema: &mut JSONSchemaProps, depth: usize) {
     // A default inside a list item would show as drift in Argo CD.
     schema.default = None;
     schema.minimum = None;
@@ -97,25 +108,30 @@ fn trim(schema: &mut JSONSchemaProps) {
         values.retain(|value| !value.0.is_null());
         schema.nullable = None;
     }
-    schema.description = schema.description.as_deref().map(first_paragraph);
+    if schema.properties.is_some()
+        || (schema.type_.as_deref() == Some("object") && schema.additional_properties.is_none())
+    {
+        schema.x_kubernetes_preserve_unknown_fields = Some(true);
+    }
+    schema.description = schema.description.as_deref().map(|text| shorten(text, depth));
 
-    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(trim);
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(|field| trim(field, depth + 1));
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
-        trim(item);
+        trim(item, depth);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
-        trim(value);
+        trim(value, depth);
     }
 }
 
 /// Shortens a description. In full, those of Kubernetes' own types would make the CRD too large for a client-side
 /// apply.
-fn first_paragraph(description: &str) -> String {
-    const LIMIT: usize = 200;
+fn shorten(description: &str, depth: usize) -> String {
+    let limit = if depth > 4 { 100 } else { 200 };
     let paragraph = description.split("\n\n").next().unwrap_or_default().replace('\n', " ");
     let mut kept = String::new();
     for sentence in paragraph.split_inclusive(". ") {
-        if !kept.is_empty() && kept.len() + sentence.len() > LIMIT {
+        if !kept.is_empty() && kept.len() + sentence.len() > limit {
             break;
         }
         kept.push_str(sentence);
@@ -165,6 +181,20 @@ mod tests {
                     assert!(allowed.contains(&keyword.as_str()), "{path} has {keyword}");
                 }
             });
+        }
+    }
+
+    #[test]
+    fn no_object_in_a_spec_or_a_status_prunes_a_field() {
+        for crd in all() {
+            for version in json!(crd)["spec"]["versions"].as_array().unwrap() {
+                for part in ["spec", "status"] {
+                    visit(part, &version["schema"]["openAPIV3Schema"]["properties"][part], &|path, schema| {
+                        let is_closed = schema["type"] == "object" && schema["additionalProperties"].is_null();
+                        assert!(!is_closed || schema["x-kubernetes-preserve-unknown-fields"] == true, "{path}");
+                    });
+                }
+            }
         }
     }
 

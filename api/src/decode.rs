@@ -23,7 +23,17 @@ impl From<DecodeError> for Finding {
 
 /// Decodes the top-level field `name` of a JSON object.
 pub fn decode<T: DeserializeOwned>(object: &Value, name: &str) -> Result<T, DecodeError> {
-    serde_path_to_error::deserialize(&object[name]).map_err(|error| DecodeError {
+    decode_noting_unknown(object, name, &mut |_| {})
+}
+
+/// The same, and passes each field that the type lacks to `note`.
+pub(crate) fn decode_noting_unknown<T: DeserializeOwned>(
+    object: &Value,
+    name: &str,
+    mut note: &mut dyn FnMut(serde_ignored::Path<'_>),
+) -> Result<T, DecodeError> {
+    let deserializer = serde_ignored::Deserializer::new(&object[name], &mut note);
+    serde_path_to_error::deserialize(deserializer).map_err(|error| DecodeError {
         field: match error.path().to_string().as_str() {
             "." => name.to_owned(),
             path => format!("{name}.{path}"),

@@ -19,6 +19,12 @@ pub const BACKUP_KEY: &str = "object.json";
 pub const UNMANAGED: &str = "kaniop.rs/migration-unmanaged";
 /// Selects the pods of a Kaniop operator.
 pub const OPERATOR_PODS: &str = "app.kubernetes.io/name=kaniop,app.kubernetes.io/component=operator";
+/// Selects Kaniop's Jobs.
+pub const JOBS: &str = "app.kubernetes.io/managed-by=kaniop,kaniop.rs/operation";
+/// What the names of those start with that work on a bucket.
+pub const BUCKET_JOB_PREFIX: &str = "kaniop-backup-";
+/// The decrypted backup that Kaniop leaves beside the database after a restore from a bucket.
+pub const RESTORE_PAYLOAD: &str = "source-payload.json.gz";
 /// On a Kanidm: Kaniop is restoring it, or failed to.
 pub const RESTORE_IN_PROGRESS: &str = "kanidm.kaniop.rs/restore-in-progress";
 

@@ -8,6 +8,13 @@ pub const SERVER_CONTAINER: &str = "kanidm";
 pub const AGENT_CONTAINER: &str = "kaniward-agent";
 /// Kaniop's init container. It does not exist here, so an override of it is dropped.
 pub const KANIOP_INIT_CONTAINER: &str = "kanidm-generate-replication-config";
+/// Kaniop's sidecar, which uploads backups. Jobs do that here.
+pub const KANIOP_SIDECAR: &str = "data-mover-transport";
+
+/// Whether an init container is one that only Kaniop's pods have.
+pub fn is_kaniops_init_container(name: &str) -> bool {
+    [KANIOP_INIT_CONTAINER, KANIOP_SIDECAR].contains(&name)
+}
 
 /// Kanidm's HTTPS port.
 pub const HTTPS_PORT: u16 = 8443;

@@ -11,7 +11,9 @@ pub mod kanidm;
 pub mod kaniop;
 pub mod layout;
 pub mod names;
+mod pod_metadata;
 pub mod quantity;
+pub mod radius;
 pub mod repository;
 pub mod rules;
 pub mod schedule;
@@ -23,6 +25,7 @@ pub use decode::{DecodeError, decode};
 pub use finding::{Finding, Findings, Rule, Severity};
 pub use json::without_nulls;
 pub use kanidm::{Kanidm, KanidmSpec, KanidmStatus};
+pub use pod_metadata::PodMetadata;
 
 /// The API group of every kind that Kaniward serves.
 pub const GROUP: &str = "kaniop.rs";

@@ -43,6 +43,9 @@ pub struct TaskResult {
     pub undeletable: Option<String>,
     /// Whether a drill had no key for the newest backup, and proved a new one instead.
     pub is_substitute: bool,
+    /// The claim whose database a bootstrap has read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
 }
 
 /// A backup in a repository, as its manifest describes it.
@@ -173,6 +176,8 @@ pub enum Origin {
     Kept(String, Vec<String>),
     /// A new one, from the stopped database on the data volume.
     Clone,
+    /// A new one, from a copy of the stopped database at this path on the archive volume.
+    Database(String),
     /// This path on the archive volume.
     File(String),
     /// The newest file that a KanidmBackup of this name has written to the archive volume.

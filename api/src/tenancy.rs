@@ -7,18 +7,22 @@ use serde_json::Value;
 use crate::{
     Finding, Rule,
     finding::quote,
-    identity::{Kind, Target},
+    identity::{KanidmKey, Kind, Target},
     names::Map,
 };
 
 /// The field of a Kanidm that gives other namespaces [`Access::All`].
 pub const ADOPTION: &str = "adoptionNamespaceSelector";
 
+/// The field that says which namespaces may have RADIUS servers.
+pub const RADIUS: &str = "radiusServerNamespaceSelector";
+
 /// The namespace selectors of one Kanidm.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tenancy {
     kinds: [Option<LabelSelector>; 4],
     adoption: Option<LabelSelector>,
+    radius: Option<LabelSelector>,
 }
 
 /// What a namespace may do with the entries of one kind.
@@ -36,14 +40,16 @@ impl Tenancy {
     /// Reads the JSON of a Kanidm's spec. A selector that does not decode counts as absent.
     pub fn of(spec: &Value) -> Self {
         let read = |field: &str| serde_json::from_value(spec[field].clone()).ok();
-        Self { kinds: Kind::ALL.map(|kind| read(kind.selector_field())), adoption: read(ADOPTION) }
+        Self {
+            kinds: Kind::ALL.map(|kind| read(kind.selector_field())),
+            adoption: read(ADOPTION),
+            radius: read(RADIUS),
+        }
     }
 
     /// What a namespace with these labels may do. `is_home` says that the Kanidm is in it.
     pub fn access(&self, kind: Kind, is_home: bool, labels: &Map) -> Access {
-        let matches = |selector: &LabelSelector| {
-            Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
-        };
+        let matches = |selector| selects(selector, labels);
         if !self.kinds[kind as usize].as_ref().map_or(is_home, matches) {
             Access::None
         } else if is_home || self.adoption.as_ref().is_some_and(matches) {
@@ -52,13 +58,28 @@ impl Tenancy {
             Access::Own
         }
     }
+
+    /// Whether a namespace with these labels may have RADIUS servers.
+    pub fn admits_radius(&self, is_home: bool, labels: &Map) -> bool {
+        self.radius.as_ref().map_or(is_home, |selector| selects(selector, labels))
+    }
+}
+
+/// Whether a selector matches some labels. One that is invalid matches none.
+pub fn selects(selector: &LabelSelector, labels: &Map) -> bool {
+    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
 }
 
 /// The finding for [`Access::None`].
 pub fn not_selected(kind: Kind, namespace: &str, target: &Target) -> Finding {
-    let problem = format!("Kanidm {} does not select namespace {}", target.kanidm, quote(namespace));
+    not_selected_by(kind.selector_field(), namespace, &target.kanidm)
+}
+
+/// The finding for a namespace that the Kanidm's selector in this field does not match.
+pub fn not_selected_by(selector: &str, namespace: &str, kanidm: &KanidmKey) -> Finding {
+    let problem = format!("Kanidm {kanidm} does not select namespace {}", quote(namespace));
     Finding::error(Rule::NamespaceNotSelected, "spec.kanidmRef", problem)
-        .remedy(format!("Make its {} match this namespace", kind.selector_field()))
+        .remedy(format!("Make its {selector} match this namespace"))
 }
 
 /// How to get [`Access::All`].

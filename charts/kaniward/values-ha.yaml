@@ -3,8 +3,12 @@
 replicas: 3
 oneReplicaPerNode: true
 
-nodeSelector:
-  node-role.kubernetes.io/control-plane: ""
+# The label's value is empty on most clusters, and "true" on k3s.
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions:
+          - {key: node-role.kubernetes.io/control-plane, operator: Exists}
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
 

@@ -20,6 +20,13 @@ fullnameOverride: ""
 additionalLabels: {}
 clusterDomain: cluster.local
 
+# Work only in these namespaces and in the release's, with Roles there in place of rights on the whole cluster.
+watchNamespaces: []
+# Name no user or fsGroup in any pod, because the platform assigns them. "auto" means: on OpenShift.
+platformAssignsUsers: auto
+# For a control plane that cannot reach pods. webhook.port and containerPorts.metrics must be free on the nodes.
+hostNetwork: false
+
 crds:
   # Kaniward applies its CRDs at start. If false, apply the output of `kaniward crds` yourself.
   install: true
@@ -122,6 +129,8 @@ serviceAccount:
   name: ""
   annotations: {}
 
+# More flags for `kaniward run`. They override those of the chart.
+extraArgs: []
 env: []
 envFrom: []
 resources:
@@ -131,12 +140,17 @@ resources:
 nodeSelector: {}
 # By default the replicas prefer separate nodes.
 affinity: {}
+# Added to that default, and ignored if affinity is set.
+nodeAffinity: {}
 tolerations: []
 topologySpreadConstraints: []
 runtimeClassName: ""
 priorityClassName: ""
 podAnnotations: {}
 deploymentAnnotations: {}
+# revisionHistoryLimit: 10
+dnsConfig: {}
+lifecycle: {}
 
 containerPorts:
   # Plain HTTP, for the probes and /metrics.

@@ -197,9 +197,10 @@ impl Admission {
                     .remedy(UNSEEN_REMEDY),
             )
         };
-        let kanidm = target(manifest).map(|target| target.kanidm).unwrap_or_default();
+        let kanidm = Target::of(manifest.namespace(), manifest.name(), &manifest.object["spec"]).kanidm;
         let selector = match Kind::named(manifest.kind()) {
             Some(kind) if finding.rule == Rule::NamespaceNotSelected => kind.selector_field(),
+            None if finding.rule == Rule::NamespaceNotSelected => tenancy::RADIUS,
             _ => tenancy::ADOPTION,
         };
         match finding.rule {

@@ -18,7 +18,7 @@ mod tests;
 mod variables;
 mod yaml;
 
-use kaniward_api::{Finding, Findings, GROUP};
+use kaniward_api::{Finding, Findings, GROUP, Rule};
 use kube::Client;
 use serde_json::Value;
 
@@ -76,7 +76,9 @@ pub async fn check_and_keep(
             let mut found = schema::check(manifest);
             // If it does not decode, the rules would only repeat that.
             if found.iter().all(schema::leaves_it_decodable) {
-                let by_rules = admission.review(manifest).await;
+                let mut by_rules = admission.review(manifest).await;
+                // The schema has found these too, and can suggest what was meant.
+                by_rules.retain(|finding| finding.rule != Rule::FieldUnknown || !finding.is_error());
                 found.retain(|own: &Finding| by_rules.iter().all(|other| other.field != own.field));
                 found.extend(by_rules);
             }

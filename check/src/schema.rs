@@ -1,4 +1,4 @@
-//! What the API server checks by itself, with strict field validation: the schema of the CRD, and the metadata.
+//! The schema of the CRD and the metadata, which the API server checks, and the fields that the schema lacks.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -112,7 +112,6 @@ fn walk(node: &Node, schema: &Value, path: &str, findings: &mut Findings) {
             continue;
         }
         match known.map(|known| known.get(&field.key).ok_or(known)) {
-            Some(Err(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
             Some(Err(known)) => {
                 meant.extend(closest(&field.key, known.keys()));
                 let remedy = suggest(&field.key, known.keys()).or_else(|| belongs_below(&field.key, schema));

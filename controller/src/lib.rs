@@ -5,6 +5,8 @@
 //! ```text
 //! kaniop             the takeover; the others know only that some operator ran before
 //! repository         repositories, their schedules, and records of their backups
+//! radius             RADIUS servers
+//! polling            the controller that those two share
 //! backup, restore    on top of `operation`, which has what they share
 //! kanidm             the servers
 //! identity           persons, groups, OAuth2 clients and service accounts
@@ -18,6 +20,8 @@ mod identity;
 mod kanidm;
 mod kaniop;
 mod operation;
+mod polling;
+mod radius;
 mod repository;
 mod restore;
 mod runtime;
@@ -31,8 +35,8 @@ use kube::{Client, runtime::reflector::store::Writer};
 use tokio_util::sync::CancellationToken;
 
 pub use kanidm::preview::{Impact, preview};
-pub use kaniop::install_crds;
-pub use runtime::{Error, Settings, images::Images, lease::Election};
+pub use kaniop::{assessment, install_crds};
+pub use runtime::{Error, Settings, crds::PendingCrds, images::Images, lease::Election};
 
 use kaniop::{KaniopIdentities, KaniopOperator, KaniopServers};
 use runtime::kube::Kube;
@@ -47,8 +51,8 @@ pub async fn run(
 ) -> Result<(), Error> {
     let replica = election.identity.clone();
     let term = |leadership| {
-        let kube = Kube::new(client.clone(), leadership, &replica);
-        let kaniop = KaniopOperator::new(client.clone(), kube.clone(), index.clone(), &settings);
+        let kube = Kube::new(client.clone(), settings.scope.clone(), leadership, &replica);
+        let kaniop = KaniopOperator::new(client.clone(), kube.clone(), index.clone(), settings.clone());
         lead(kube, settings.clone(), index.clone(), Arc::new(kaniop))
     };
     election.run(term, stop).await
@@ -65,14 +69,16 @@ async fn lead(kube: Kube, settings: Settings, index: Index, kaniop: Arc<KaniopOp
         settings,
         index,
         identities: identities.clone(),
-        other_operator: kaniop,
+        other_operator: kaniop.clone(),
         cordons: cordons.as_reader(),
     });
     tokio::select! {
         () = Box::pin(kanidm::run(context.clone(), Box::new(KaniopServers), cordons)) => {}
         () = Box::pin(operation::run::<backup::Backups>(context.clone())) => {}
         () = Box::pin(operation::run::<restore::Restores>(context.clone())) => {}
-        () = Box::pin(repository::run(context)) => {}
+        () = Box::pin(repository::run(context.clone())) => {}
+        () = Box::pin(polling::run::<radius::RadiusServers>(context)) => {}
+        () = Box::pin(kaniop.tidy_up()) => {}
         () = Box::pin(identities.run()) => {}
     }
 }

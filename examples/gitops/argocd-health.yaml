@@ -10,6 +10,7 @@ data:
       RestoreUnfinished = true, SecretNotOurs = true, TlsCertificateExpired = true, TlsSecretInvalid = true,
       Failed = true, TokenExpired = true, UpgradeCheckFailed = true, VersionIncompatible = true,
       BackupDamaged = true, BackupFailed = true, BootstrapBlocked = true, CheckFailed = true, JobNotStarting = true,
+      ImageRequired = true, SharedSecretInvalid = true,
     }
     for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
       if condition.type == "Ready" and condition.observedGeneration == obj.metadata.generation then
@@ -33,3 +34,4 @@ data:
   resource.customizations.health.kaniop.rs_KanidmRestore: *check
   resource.customizations.health.kaniop.rs_KanidmBackupRepository: *check
   resource.customizations.health.kaniop.rs_KanidmBackupSchedule: *check
+  resource.customizations.health.kaniop.rs_KanidmRadiusServer: *check

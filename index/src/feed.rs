@@ -14,12 +14,11 @@ use kaniward_api::{
     version::Minor,
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Client, ResourceExt,
     api::{ApiResource, DynamicObject},
     runtime::{
-        WatchStreamExt,
         reflector::store::Writer,
-        watcher::{self, Event, watcher},
+        watcher::{self, Event},
     },
 };
 use tracing::debug;
@@ -27,6 +26,7 @@ use tracing::debug;
 use crate::{
     identity::{Identity, Key},
     index::{Host, Index, OperatorPod, Tables},
+    scope::Scope,
 };
 
 /// Pages are small, because each is held as untyped JSON at about 30 KiB for each object.
@@ -66,21 +66,25 @@ impl Feed {
     }
 
     /// Watches until it is dropped.
-    pub async fn run(self, client: Client) {
+    pub async fn run(self, client: Client, scope: Scope) {
         let index = &self.index;
         let client = &client;
+        let scope = &scope;
+        let everywhere = Scope::default();
         let identities = Kind::ALL.into_iter().zip(self.writers).map(|(kind, mut writer)| {
-            watch(index, client, kind.resource(), "", move |event| index.apply_identity_event(kind, &mut writer, event))
+            watch(index, client, scope, kind.resource(), "", move |event| {
+                index.apply_identity_event(kind, &mut writer, event);
+            })
         });
         let mut listed_kanidms = HashMap::new();
         let mut listed_namespaces = HashMap::new();
-        let hosts = watch(index, client, kanidms(), "", |event| {
+        let hosts = watch(index, client, scope, kanidms(), "", |event| {
             let changed = index.apply_event(|tables| &mut tables.kanidms, &mut listed_kanidms, event, read_kanidm);
             if !changed.is_empty() {
                 index.notify_all(|identity| changed.contains(&identity.target.kanidm));
             }
         });
-        let namespaces = watch(index, client, namespaces(), "", |event| {
+        let namespaces = watch(index, client, &everywhere, namespaces(), "", |event| {
             let changed =
                 index.apply_event(|tables| &mut tables.namespaces, &mut listed_namespaces, event, read_namespace);
             if !changed.is_empty() {
@@ -88,7 +92,7 @@ impl Feed {
             }
         });
         let mut listed_operators = HashMap::new();
-        let operators = watch(index, client, pods(), kaniop::OPERATOR_PODS, |event| {
+        let operators = watch(index, client, scope, pods(), kaniop::OPERATOR_PODS, |event| {
             if !index
                 .apply_event(|tables| &mut tables.operators, &mut listed_operators, event, read_operator)
                 .is_empty()
@@ -127,14 +131,13 @@ fn read_operator(pod: &DynamicObject) -> (OperatorPod, bool) {
 async fn watch(
     index: &Index,
     client: &Client,
+    scope: &Scope,
     resource: ApiResource,
     selector: &str,
     mut on_event: impl FnMut(Event<DynamicObject>),
 ) {
     let mut events =
-        watcher(Api::all_with(client.clone(), &resource), watcher::Config::default().labels(selector).page_size(PAGE))
-            .default_backoff()
-            .boxed();
+        scope.watch_untyped(client, &resource, watcher::Config::default().labels(selector).page_size(PAGE));
     while let Some(event) = events.next().await {
         let is_listed = match event {
             Ok(event) => {

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use k8s_openapi::NamespaceResourceScope;
 use kaniward_api::{
-    DecodeError, GROUP, decode,
+    DecodeError, Finding, GROUP, decode,
     identity::{IdentityStatus, Kind, Spec, Target, UniqueValue},
+    rules::check_stored_fields,
 };
 use kube::{
     Resource, ResourceExt,
@@ -30,6 +31,8 @@ pub struct Identity {
     pub target: Target,
     /// Its spec. One that does not decode is kept as an error, so that it does not stop the watch for the others.
     pub spec: Result<Spec, DecodeError>,
+    /// Warnings about the fields of its spec that mean nothing to us.
+    pub unknown_fields: Box<[Finding]>,
     /// What the controller last wrote.
     pub status: IdentityStatus,
 }
@@ -43,6 +46,7 @@ impl Identity {
             kind,
             target: Target::of(&object.namespace().unwrap_or_default(), &object.name_any(), &object.data["spec"]),
             spec: Spec::decode(kind, &object.data),
+            unknown_fields: check_stored_fields(kind.name(), &object.data).into(),
             status: decode(&object.data, "status").unwrap_or_default(),
             metadata: object.metadata,
         }

@@ -126,6 +126,13 @@ impl Index {
         Some(host.tenancy.access(kind, namespace == kanidm.namespace, labels))
     }
 
+    /// Whether a namespace may have RADIUS servers for a Kanidm, or `None` if either is not known.
+    pub fn admits_radius(&self, namespace: &str, kanidm: &KanidmKey) -> Option<bool> {
+        let tables = self.tables();
+        let host = tables.kanidms.get(kanidm)?;
+        Some(host.tenancy.admits_radius(namespace == kanidm.namespace, tables.namespaces.get(namespace)?))
+    }
+
     /// The resources that ask for an entry, from namespaces that may use the Kanidm.
     pub fn requesters(&self, target: &Target) -> Vec<Arc<Identity>> {
         let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();

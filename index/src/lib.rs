@@ -6,7 +6,9 @@
 mod feed;
 mod identity;
 mod index;
+mod scope;
 
 pub use feed::Feed;
 pub use identity::{Identity, Key};
 pub use index::{Host, Index, OperatorPod};
+pub use scope::{Events, Scope};

@@ -80,7 +80,8 @@ impl Migration {
     /// Makes every check that comes before a change, and changes nothing.
     pub async fn dry_run(&self) -> Result<String, Error> {
         if !self.crd(LEGACY_CRD).await?.as_ref().is_some_and(is_established) {
-            return self.status().await;
+            let has_begun = self.marker().await?.is_some();
+            return if has_begun { self.status().await } else { Ok("The persons need no migration".to_owned()) };
         }
         let persons = self.preflight().await?;
         let operator = self.operator().await?.map_or("there is no Kaniop Deployment to stop".to_owned(), |_| {

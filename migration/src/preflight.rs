@@ -7,7 +7,6 @@ use kaniward_api::{
     kaniop::LEGACY_PLURAL,
 };
 use kube::{Api, ResourceExt, api::DynamicObject};
-use serde_json::{Value, json};
 
 use crate::{Error, Migration, backup::Backup, cluster::list, error::refuse};
 
@@ -48,12 +47,8 @@ fn faults_of(person: &DynamicObject) -> Vec<String> {
     let mut faults: Vec<_> =
         foreign.map(|finalizer| format!("it has the finalizer {finalizer}, which is not ours to remove")).collect();
     if person.metadata.deletion_timestamp.is_none() {
-        match decode::<PersonSpec>(&backup.object, "spec") {
-            Ok(spec) => faults.extend(
-                pruned_field("spec", &backup.object["spec"], &json!(spec))
-                    .map(|field| format!("the corrected CRD has no field {field}")),
-            ),
-            Err(error) => faults.push(format!("{}: {}", error.field, error.cause)),
+        if let Err(error) = decode::<PersonSpec>(&backup.object, "spec") {
+            faults.push(format!("{}: {}", error.field, error.cause));
         }
         if person
             .owner_references()
@@ -67,12 +62,4 @@ fn faults_of(person: &DynamicObject) -> Vec<String> {
         }
     }
     faults.into_iter().map(|fault| format!("{}: {fault}", backup.source())).collect()
-}
-
-/// A field of `stored` that the corrected CRD lacks, and that the API server would silently prune.
-fn pruned_field(path: &str, stored: &Value, known: &Value) -> Option<String> {
-    stored.as_object()?.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| {
-        let path = format!("{path}.{key}");
-        known.get(key).map_or(Some(path.clone()), |known| pruned_field(&path, value, known))
-    })
 }

@@ -276,7 +276,7 @@ pub struct MigrateOptions {
     /// How long to wait for any one thing
     #[arg(long, global = true, default_value_t = 300)]
     pub timeout_seconds: u64,
-    /// Check everything, and change nothing
+    /// Say what would block a move from any Kaniop and what it would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }

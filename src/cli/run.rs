@@ -7,6 +7,7 @@ use clap::{ArgAction, Args};
 use super::duration;
 
 #[derive(Args)]
+#[command(args_override_self = true)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct RunOptions {
     /// The name of the Service and of both webhook configurations
@@ -24,6 +25,15 @@ pub struct RunOptions {
     /// The DNS domain of the cluster
     #[arg(long, env, default_value = "cluster.local")]
     pub cluster_domain: String,
+    /// Work only in these namespaces and in Kaniward's own [default: all]
+    #[arg(long, env, value_delimiter = ',', value_name = "NAMESPACES")]
+    pub watch_namespaces: Vec<String>,
+    /// Name no user in a pod, because the platform assigns one, as OpenShift does
+    #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
+    pub platform_assigns_users: bool,
+    /// This pod's address, whose family is the default of a Kanidm's ipFamily [default: IPv4]
+    #[arg(long, env)]
+    pub pod_ip: Option<IpAddr>,
     /// Apply the CRDs at start, unless a newer release's are there
     #[arg(long, env, default_value_t = true, action = ArgAction::Set)]
     pub install_crds: bool,
@@ -89,6 +99,14 @@ pub struct RunOptions {
     /// The share of reviews and reconciles that are traced
     #[arg(long, env, default_value = "0.1", value_parser = ratio)]
     pub sample_ratio: f64,
+
+    /// Flags that users of Kaniop may have in extraArgs. They have no effect
+    #[arg(
+        long = "backup-discovery-scan-interval-secs",
+        aliases = ["backup-discovery-stale-secs", "backup-job-volume-size"],
+        hide = true
+    )]
+    _kaniops: Vec<String>,
 }
 
 fn plain_url(text: &str) -> Result<String, &'static str> {

@@ -35,6 +35,12 @@ fn kaniops_values_are_taken_and_the_hooks_can_be_turned_off() {
         "webhook.patch.enabled=false",
         "metrics.serviceMonitor.scrapeTimeout=10s",
         "leaderElection.enabled=true",
+        "dataMoverImage.tag=0.21.0",
+        "crdApply.enabled=true",
+        "webhook.extraArgs={--a}",
+        "webhook.logging.format=json",
+        "webhook.service.port=443",
+        "webhook.tolerations[0].operator=Exists",
     ];
     assert_eq!(render_chart(&kaniops).unwrap(), render_chart(&[]).unwrap());
 
@@ -59,6 +65,11 @@ fn the_optional_values_render_objects_that_the_api_server_takes() {
         "tolerations[0].operator=Exists",
         "nodeSelector.a=b",
         "priorityClassName=high",
+        "revisionHistoryLimit=3",
+        "dnsConfig.searches={example.com}",
+        "lifecycle.preStop.sleep.seconds=1",
+        "extraArgs={--backup-discovery-stale-secs=60}",
+        "hostNetwork=true",
     ];
     let objects: Vec<Value> = serde_saphyr::from_multiple(&render_chart(&values).unwrap()).unwrap();
     let named = |kind: &str| {

@@ -172,7 +172,7 @@ fn bench_creates() {
         )
         .await;
         let client = Client::try_from(config.unwrap()).unwrap();
-        tokio::spawn(feed.run(client.clone()));
+        tokio::spawn(feed.run(client.clone(), <_>::default()));
         (
             serve(client.clone(), index.clone(), &certificate).await,
             Api::namespaced_with(client, "default", &Kind::Person.resource()),

@@ -43,7 +43,7 @@ impl Deref for Namespace {
 impl Drop for Namespace {
     /// Without pods these kinds never settle, so the controller would poll them for the rest of the suite.
     fn drop(&mut self) {
-        for object in self.list("kanidmrestores,kanidmbackups,kbs,kbr,kanidms").unwrap_or_default() {
+        for object in self.list("kanidmrestores,kanidmbackups,kbs,kbr,krs,kanidms").unwrap_or_default() {
             self.patch(&target(&object), &annotated("kaniop.rs/allow-delete", "true")).ok();
             self.delete(&target(&object)).ok();
         }

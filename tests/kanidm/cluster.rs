@@ -73,6 +73,11 @@ static INSTALLED: LazyLock<Kubectl> = LazyLock::new(|| {
 
 /// Installs or upgrades the chart, from its package.
 pub fn install(kubectl: &Kubectl, resync: Duration) {
+    install_with(kubectl, resync, &[]);
+}
+
+/// The same, with more arguments for Helm.
+pub fn install_with(kubectl: &Kubectl, resync: Duration, more: &[&str]) {
     let image = std::env::var("KANIWARD_E2E_IMAGE").expect("KANIWARD_E2E_IMAGE names Kaniward's image");
     let (name, tag) = image.rsplit_once(':').unwrap();
     let values = [
@@ -89,7 +94,11 @@ pub fn install(kubectl: &Kubectl, resync: Duration) {
     let arguments = ["upgrade", "--install", NAMESPACE, package.to_str().unwrap(), "--create-namespace", "--wait"];
     // Some tests edit the release by hand, which Helm 4 does not overwrite unasked.
     let force = Some("--force-conflicts").filter(|flag| helm(kubectl, ["upgrade", "--help"]).unwrap().contains(flag));
-    helm(kubectl, arguments.into_iter().chain(force).chain(values.iter().map(String::as_str))).unwrap();
+    helm(
+        kubectl,
+        arguments.into_iter().chain(force).chain(values.iter().map(String::as_str)).chain(more.iter().copied()),
+    )
+    .unwrap();
 }
 
 /// Held for writing by a test that disturbs the operator.

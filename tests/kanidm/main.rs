@@ -11,6 +11,7 @@ mod client;
 mod cluster;
 mod disks;
 mod forming;
+mod hand_made;
 mod healing;
 mod identities;
 mod joining;
@@ -20,7 +21,9 @@ mod lifecycle;
 mod node;
 mod nodes;
 mod operating;
+mod platforms;
 mod proxied;
+mod radius;
 mod refusals;
 mod release;
 mod reviewing;
@@ -80,12 +83,16 @@ fn main() {
     let traefik = (traefik::VARIABLE, "needs the lab and Traefik; run tests/lab/e2e");
     let mail = (identities::mail::VARIABLE, "needs the lab and kanidm-mail-sender; run tests/lab/e2e");
     let apps = (lifecycle::apps::VARIABLE, "needs the lab and oauth2-proxy; run tests/lab/e2e");
+    let radius = (radius::VARIABLE, "needs the lab, eapol_test and Kanidm's RADIUS image; run tests/lab/e2e");
     let release = (release::SOURCE, "needs the lab, this repository's history and Kanidm 1.10.5; run tests/lab/e2e");
     // The longest come first, so that none is left to run by itself.
     let suites = [
         ("release", release::TESTS, release),
         ("e2e::backups::coming_back", backups::coming_back::TESTS, lab),
         ("e2e::backups::repositories", backups::repositories::TESTS, lab),
+        ("e2e::radius", radius::TESTS, radius),
+        ("e2e::hand_made", hand_made::TESTS, lab),
+        ("e2e::platforms", platforms::TESTS, mail),
         ("e2e::reviewing::proof", reviewing::proof::TESTS, cluster),
         ("e2e::reviewing::existing", reviewing::existing::TESTS, cluster),
         ("e2e::lifecycle::story", lifecycle::story::TESTS, mail),

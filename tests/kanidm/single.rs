@@ -137,6 +137,14 @@ fn a_secret_that_another_controller_owns_is_only_reported() {
         .put_secret(ADMIN_SECRET, &json!({"ADMIN_PASSWORD": passwords[0], "IDM_ADMIN_PASSWORD": passwords[1]}))
         .unwrap();
     site.await_ready();
+
+    // External Secrets may write it without owning it.
+    let labels = json!({"reconcile.external-secrets.io/managed": "true"});
+    let stale =
+        json!({"metadata": {"ownerReferences": null, "labels": labels}, "stringData": {"ADMIN_PASSWORD": "stale"}});
+    site.kubectl.patch(&format!("secret/{ADMIN_SECRET}"), &stale).unwrap();
+    assert!(site.await_condition("AdminPasswordsValid", "AdminSecretManagedElsewhere").contains("External Secrets"));
+    assert_eq!(site.password("admin").unwrap(), "stale");
 }
 
 fn a_kanidm_comes_back_over_its_kept_volume() {

@@ -35,7 +35,7 @@ pub async fn guard(request: &Request, kind: Kind, stored: &ObjectMeta, cluster: 
         },
     };
     let problem = format!("deleting or force-replacing {label} \"{name}\" can cost every account, and needs consent");
-    let remedy = format!("To give it, first run `kubectl annotate {target} {ALLOW_DELETE}=true --overwrite`");
+    let remedy = format!("To give it, first run `{}`", annotations::command(&target, ALLOW_DELETE, "true"));
     Some(
         Finding::error(Rule::ReplaceForceProhibited, format!("metadata.annotations[{ALLOW_DELETE}]"), problem)
             .remedy(remedy),
@@ -57,9 +57,7 @@ async fn guard_namespace(namespace: &str, cluster: &impl Cluster) -> Option<Find
         .filter_map(|kanidm| kanidm.name)
         .collect();
     let problem = format!("it holds Kanidm {}, and deleting it can cost every account", quote(names.first()?));
-    let remedy = format!(
-        "To consent, first run `kubectl annotate kanidm {} -n {namespace} {ALLOW_DELETE}=true --overwrite`",
-        names.join(" ")
-    );
+    let target = format!("kanidm {} -n {namespace}", names.join(" "));
+    let remedy = format!("To consent, first run `{}`", annotations::command(&target, ALLOW_DELETE, "true"));
     Some(Finding::error(Rule::ReplaceForceProhibited, "metadata.name", problem).remedy(remedy))
 }

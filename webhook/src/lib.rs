@@ -40,7 +40,7 @@ pub async fn review_manifest(
     index: &Index,
 ) -> Findings {
     let mut request = review::Request::for_manifest(manifest, stored);
-    let verdict = mutate::mutate(&request, cluster).await;
+    let verdict = mutate::mutate(&request, cluster, &Policy::default()).await;
     if verdict.errors().next().is_some() || json_patch::patch(&mut request.object, &verdict.patch).is_err() {
         return verdict.findings;
     }

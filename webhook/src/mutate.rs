@@ -9,11 +9,13 @@ use kaniward_api::{
     kanidm::{DEFAULT_IMAGE, default_origin},
     names::FINALIZER,
     rules::is_domain,
+    without_nulls,
 };
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
+    Policy,
     cluster::Cluster,
     references,
     review::{Kind, Operation, Request, Verdict},
@@ -23,7 +25,7 @@ use crate::{
 /// The user and group that Kanidm's own documentation suggests.
 const KANIDM_ID: i64 = 389;
 
-pub async fn mutate(request: &Request, cluster: &impl Cluster) -> Verdict {
+pub async fn mutate(request: &Request, cluster: &impl Cluster, policy: &Policy) -> Verdict {
     let kind = match (request.kind(), request.operation) {
         (Ok(Kind::Kanidm), Operation::Create | Operation::Update) => None,
         (Ok(Kind::Identity(kind)), Operation::Create | Operation::Update) => Some(kind),
@@ -39,7 +41,7 @@ pub async fn mutate(request: &Request, cluster: &impl Cluster) -> Verdict {
     // which a forced apply deletes the object.
     let outcome = match kind {
         Some(kind) => request.excuse_unchanged(Spec::decode(kind, &object)).map(drop),
-        None => complete_kanidm(request, &meta, &mut object, cluster).await,
+        None => complete_kanidm(request, &meta, &mut object, cluster, policy).await,
     };
     // Only a replace with a plain manifest has no uid, and it drops our metadata by accident. In any other update, a
     // removal is deliberate.
@@ -60,6 +62,7 @@ async fn complete_kanidm(
     meta: &ObjectMeta,
     object: &mut Value,
     cluster: &impl Cluster,
+    policy: &Policy,
 ) -> Result<(), Finding> {
     if decode_spec(request)?.external.is_some() {
         return Ok(());
@@ -70,7 +73,7 @@ async fn complete_kanidm(
         return Ok(());
     }
     let adopted = adopted_secret(request, meta, cluster).await;
-    complete(&mut object["spec"], &first_values(&adopted.clone().ok().flatten().unwrap_or_default()));
+    complete(&mut object["spec"], &first_values(&adopted.clone().ok().flatten().unwrap_or_default(), policy));
     adopted.map(drop)
 }
 
@@ -111,18 +114,19 @@ fn forget_unusable_origin(spec: &mut Value, stored: &Value) {
 }
 
 /// The values for a new Kanidm: those that its kept volumes were last opened with, or else this release's defaults.
-fn first_values(adopted: &ObjectMeta) -> Value {
+fn first_values(adopted: &ObjectMeta, policy: &Policy) -> Value {
     let recorded =
         annotations::get(adopted, RECORDED_SECURITY_CONTEXT).and_then(|json| serde_json::from_str(json).ok());
+    let id = (!policy.platform_assigns_users).then_some(KANIDM_ID);
     let restricted = || {
-        json!({
+        without_nulls(json!({
             "runAsNonRoot": true,
-            "runAsUser": KANIDM_ID,
-            "runAsGroup": KANIDM_ID,
-            "fsGroup": KANIDM_ID,
+            "runAsUser": id,
+            "runAsGroup": id,
+            "fsGroup": id,
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
-        })
+        }))
     };
     json!({
         "image": annotations::get(adopted, RECORDED_IMAGE),

@@ -5,6 +5,8 @@
 pub struct Policy {
     /// Whether deleting a Kanidm or one of our CRDs needs consent.
     pub delete_guard: bool,
+    /// Whether the platform gives each pod its user, so that a new Kanidm must name none.
+    pub platform_assigns_users: bool,
     /// Kaniward's own namespace.
     pub namespace: String,
     /// The name of its Deployment.

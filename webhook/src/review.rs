@@ -86,6 +86,7 @@ pub enum Kind {
     Restore,
     Repository,
     Schedule,
+    Radius,
     Crd,
     Namespace,
     /// Argo CD's.
@@ -102,6 +103,7 @@ impl Kind {
             Self::Restore => "KanidmRestore",
             Self::Repository => "KanidmBackupRepository",
             Self::Schedule => "KanidmBackupSchedule",
+            Self::Radius => "KanidmRadiusServer",
             Self::Crd => "CustomResourceDefinition",
             Self::Namespace => "Namespace",
             Self::Application => "Application",
@@ -134,6 +136,7 @@ impl Request {
             (GROUP, "KanidmRestore") => Ok(Kind::Restore),
             (GROUP, "KanidmBackupRepository") => Ok(Kind::Repository),
             (GROUP, "KanidmBackupSchedule") => Ok(Kind::Schedule),
+            (GROUP, "KanidmRadiusServer") => Ok(Kind::Radius),
             (GROUP, name) if let Some(kind) = identity::Kind::named(name) => Ok(Kind::Identity(kind)),
             ("", "Namespace") => Ok(Kind::Namespace),
             ("argoproj.io", "Application") => Ok(Kind::Application),

@@ -27,11 +27,15 @@ use crate::{
 const MAX_UID: usize = 128;
 
 pub fn routes<C: Cluster>(cluster: C, index: Index, policy: Policy) -> Router {
+    let mutating = {
+        let policy = policy.clone();
+        async move |State(cluster): State<C>, request: Request| {
+            answer("mutate", &request, mutate(&request, &cluster, &policy)).await
+        }
+    };
     let validating = async move |State(cluster): State<C>, request: Request| {
         answer("validate", &request, async { validate(&request, &cluster, &index, &policy).await.into() }).await
     };
-    let mutating =
-        async |State(cluster): State<C>, request: Request| answer("mutate", &request, mutate(&request, &cluster)).await;
     Router::new().route("/validate", post(validating)).route("/mutate", post(mutating)).with_state(cluster)
 }
 

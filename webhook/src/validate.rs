@@ -5,10 +5,12 @@ use kaniward_api::{
     annotations::{self, REINITIALIZE},
     decode,
     finding::excuse_existing,
+    identity::Target,
     rules::{
-        check_kanidm, check_repository, check_scale, check_schedule, check_transition, check_version,
-        markers::check_markers,
+        check_fields, check_kanidm, check_radius, check_radius_transition, check_repository, check_scale,
+        check_schedule, check_transition, check_version, markers::check_markers,
     },
+    tenancy,
     version::Minor,
 };
 use kaniward_index::Index;
@@ -23,7 +25,16 @@ use crate::{
 };
 
 pub async fn validate(request: &Request, cluster: &impl Cluster, index: &Index, policy: &Policy) -> Findings {
-    dispatch(request, cluster, index, policy).await.unwrap_or_else(|finding| vec![finding])
+    let mut findings = check_unknown_fields(request);
+    findings.extend(dispatch(request, cluster, index, policy).await.unwrap_or_else(|finding| vec![finding]));
+    findings
+}
+
+/// A stored field only warns, whatever its new value, since a newer Kaniop may have taken it.
+fn check_unknown_fields(request: &Request) -> Findings {
+    let kind = request.kind().map_or("", Kind::name);
+    let found = check_fields(kind, &request.object);
+    if found.is_empty() { found } else { excuse_existing(found, check_fields(kind, &request.old_object)) }
 }
 
 async fn dispatch(
@@ -56,6 +67,7 @@ async fn dispatch(
                 Kind::Backup | Kind::Restore => findings.extend(backup::validate(request, kind, &meta, cluster).await?),
                 Kind::Repository => findings.extend(validate_spec(request, check_repository)),
                 Kind::Schedule => findings.extend(validate_spec(request, check_schedule)),
+                Kind::Radius => findings.extend(validate_radius(request, index)),
                 _ => {}
             }
             Ok(findings)
@@ -64,10 +76,24 @@ async fn dispatch(
 }
 
 /// For a kind whose rules need only its spec. What it refers to may be applied later.
-fn validate_spec<S: DeserializeOwned>(request: &Request, rules: fn(&S) -> Findings) -> Findings {
+fn validate_spec<S: DeserializeOwned>(request: &Request, rules: impl Fn(&S) -> Findings) -> Findings {
     let old = decode(&request.old_object, "spec").map(|old| rules(&old)).unwrap_or_default();
     let new = request.excuse_unchanged(decode(&request.object, "spec"));
     new.map_or_else(|finding| vec![finding], |spec| excuse_existing(rules(&spec), old))
+}
+
+fn validate_radius(request: &Request, index: &Index) -> Findings {
+    let namespace = &request.namespace;
+    let spec = &request.object["spec"];
+    let mut findings = validate_spec(request, |spec| check_radius(request.name(), spec));
+    findings.extend(check_radius_transition(namespace, &request.old_object["spec"], spec));
+    let kanidm = Target::of(namespace, request.name(), spec).kanidm;
+    if index.admits_radius(namespace, &kanidm) == Some(false) {
+        let finding = tenancy::not_selected_by(tenancy::RADIUS, namespace, &kanidm);
+        let is_new = request.operation == Operation::Create;
+        findings.push(if is_new { request.warn_if_dry_run(finding) } else { finding.into_warning() });
+    }
+    findings
 }
 
 async fn validate_kanidm(request: &Request, meta: &ObjectMeta, cluster: &impl Cluster) -> Findings {

@@ -27,6 +27,7 @@ use tracing::{info, warn};
 use crate::{
     backoff::Backoff,
     backup::LiveBackup,
+    backup_folder,
     config::Mode,
     disk, indexes,
     mounted::MountedFiles,
@@ -369,6 +370,9 @@ impl Supervisor {
         let report = self.report();
         if report.unready.is_none() {
             self.interrupted_at = None;
+            if self.view.borrow().report.unready.is_some() {
+                backup_folder::remove_restore_payload(&self.settings.paths);
+            }
         }
         self.view.send_modify(|view| {
             match &report.unready {

@@ -1,6 +1,7 @@
 //! The agent in a Job. `transfer` moves one backup, and `repository` does all other work on a bucket.
 
 mod bootstrap;
+mod database;
 mod proof;
 mod repository;
 mod servers;

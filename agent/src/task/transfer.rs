@@ -13,7 +13,7 @@ use kaniward_client::Error;
 use kaniward_repository::choice;
 
 use super::{
-    proof, repository,
+    database, proof, repository,
     servers::{self, connect, with_retries},
 };
 use crate::{
@@ -64,7 +64,7 @@ struct Fetched {
     file: Vec<u8>,
     /// What to call it in a message.
     name: String,
-    /// What its manifest says, if it is from a repository.
+    /// What its manifest says, if it is from a repository. Of a database, only the time is known.
     stored: Option<StoredBackup>,
 }
 
@@ -95,6 +95,14 @@ async fn fetch(task: &Task, paths: &Paths, program: &Path) -> Result<Fetched, St
             let (_, file) =
                 Kanidmd::offline(program, &task.domain, &paths.data, &paths.scratch)?.back_up(Backup::read).await?;
             Ok(Fetched { file, name: "The backup".to_owned(), stored: None })
+        }
+        Origin::Database(path) => {
+            let folder = paths.scratch.join("source");
+            let changed_at = database::copy(&paths.archive, path, &folder)?;
+            let (_, file) =
+                Kanidmd::offline(program, &task.domain, &folder, &paths.scratch)?.back_up(Backup::read).await?;
+            let stored = StoredBackup { created_at: changed_at, ..StoredBackup::default() };
+            Ok(Fetched { file, name: "The database".to_owned(), stored: Some(stored) })
         }
         Origin::Repository(source) => {
             let (spec, wanted) = &**source;

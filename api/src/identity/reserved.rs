@@ -12,6 +12,9 @@ pub const RECORD_KEY: &str = "kaniward-record-key";
 /// What the names of the groups start with that list which resource owns which entry. A number follows.
 pub const OWNERS_PREFIX: &str = "kaniward-owners-";
 
+/// What the name of a RADIUS server's account starts with. The uid of its resource follows, without hyphens.
+pub const RADIUS_PREFIX: &str = "kaniop_radius_";
+
 /// Whether this is the name of a group that lists owners.
 pub fn is_owners_page(entry: &str) -> bool {
     entry.strip_prefix(OWNERS_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok())
@@ -39,6 +42,7 @@ pub fn is_kaniwards(entry: &str, kanidm: &str) -> bool {
     cluster.is_some_and(|digest| digest.len() == CLUSTER_DIGITS && digest.chars().all(|c| c.is_ascii_hexdigit()))
         || entry == RECORD_KEY
         || is_owners_page(entry)
+        || entry.strip_prefix(RADIUS_PREFIX).is_some_and(|uid| uid.len() == 32)
         || entry == Names(kanidm).mail_sender()
 }
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{backup::Named, names::Map};
+use crate::{PodMetadata, backup::Named, names::Map, repository::KeyRef};
 
 /// Scheduled backups.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -23,7 +23,33 @@ pub struct Backup {
 #[serde(rename_all = "camelCase")]
 pub struct Bootstrap {
     /// A KanidmBackupRepository. Its newest good backup of this domain is restored. If it has none, a new domain starts.
-    pub repository_ref: Named,
+    pub repository_ref: Option<Named>,
+    /// A claim with the database of a server that ran without Kaniward. It is only read, and only if the repository has
+    /// no backup and this Kanidm has never had data.
+    pub claim: Option<DatabaseClaim>,
+}
+
+/// A claim that holds a stopped server's database.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct DatabaseClaim {
+    /// The claim, in this namespace.
+    pub name: String,
+    /// The path of the database from the root of its volume. The default is kanidm.db.
+    pub path: Option<String>,
+}
+
+impl DatabaseClaim {
+    /// The path of the database from the root of its volume.
+    pub fn path(&self) -> &str {
+        self.path.as_deref().unwrap_or("kanidm.db")
+    }
+}
+
+/// The PodDisruptionBudget of the servers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct DisruptionBudget {
+    /// Whether to make one. The default is true, which still makes none if another budget selects the pods.
+    pub enabled: Option<bool>,
 }
 
 /// Scheduled volume snapshots.
@@ -83,6 +109,10 @@ pub struct MailSender {
     pub connect_timeout_seconds: Option<i32>,
     /// The image. The default is the tools image that matches the server's.
     pub image: Option<String>,
+    /// A ConfigMap with the PEM certificates by which it trusts Kanidm. The default is ca.crt of the TLS Secret.
+    pub ca_bundle_ref: Option<KeyRef>,
+    /// Labels and annotations for its pod. The default is spec.podMetadata.
+    pub pod_metadata: Option<PodMetadata>,
     /// Compute resources.
     pub resources: Option<ResourceRequirements>,
     /// Labels that the pod's node must have.

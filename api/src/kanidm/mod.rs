@@ -22,7 +22,7 @@ pub use storage::*;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::{layout, names::Names};
+use crate::{PodMetadata, layout, names::Names};
 
 /// The newest Kanidm that this release was tested with.
 pub const DEFAULT_IMAGE: &str = "kanidm/server:1.11.1";
@@ -84,6 +84,17 @@ impl KanidmSpec {
     /// The claim template, if the data is on claims that outlive their pods.
     pub fn persistent_storage(&self) -> Option<&ClaimTemplate> {
         self.storage.as_ref()?.persistent()
+    }
+
+    /// The labels and annotations for the pods of Jobs.
+    pub fn job_pod_metadata(&self) -> Option<&PodMetadata> {
+        self.job_pod_metadata.as_ref().or(self.pod_metadata.as_ref())
+    }
+
+    /// Whether the servers have no user of their own, and rely on the platform to assign one, as OpenShift does.
+    pub fn has_assigned_user(&self) -> bool {
+        let context = self.security_context.as_ref();
+        context.is_some_and(|context| context.run_as_non_root == Some(true) && context.run_as_user.is_none())
     }
 
     /// The peers outside this resource.

@@ -13,12 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     directory::{DomainSettings, IdentityPolicy},
     external::External,
-    features::{Backup, Bootstrap, DomainAppearance, MailSender, Snapshots},
+    features::{Backup, Bootstrap, DisruptionBudget, DomainAppearance, MailSender, Snapshots},
     replication::{ExternalNode, ReplicaGroup},
     routing::{Gateway, Ingress, RegionIngress, Service, TrustedProxies},
     status::KanidmStatus,
     storage::{RetentionPolicy, Storage},
 };
+use crate::PodMetadata;
 
 /// The desired state of a Kanidm domain and its servers.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -75,7 +76,7 @@ pub struct KanidmSpec {
     /// The Secret with the server's tls.crt and tls.key. The default is ingress.tlsSecretName, or
     /// else this resource's name followed by -tls.
     pub tls_secret_name: Option<String>,
-    /// The address family to listen on. The default is ipv4.
+    /// The address family to listen on. The default is that of Kaniward's own pod.
     pub ip_family: Option<IpFamily>,
     /// Environment variables for the server. Those for settings that this spec controls are ignored.
     pub env: Option<Vec<EnvVar>>,
@@ -87,6 +88,9 @@ pub struct KanidmSpec {
     pub person_namespace_selector: Option<LabelSelector>,
     /// The namespaces whose service accounts may refer to this Kanidm. The default is its own; {} is all.
     pub service_account_namespace_selector: Option<LabelSelector>,
+    /// The namespaces whose RADIUS servers may refer to this Kanidm, and so read every RADIUS password. The default is its
+    /// own; {} is all.
+    pub radius_server_namespace_selector: Option<LabelSelector>,
     /// The other namespaces that may also manage built-in entries, and take over entries that already exist. The
     /// default is none.
     pub adoption_namespace_selector: Option<LabelSelector>,
@@ -107,6 +111,12 @@ pub struct KanidmSpec {
     /// Replaces a server's volume once it has been unavailable for this long, if another server is Ready with the data.
     /// The default is to wait for the annotation kaniop.rs/replace-volume.
     pub replace_lost_volume_after_seconds: Option<i32>,
+    /// Labels and annotations for every pod of this Kanidm. A change replaces the servers' pods, one at a time.
+    pub pod_metadata: Option<PodMetadata>,
+    /// Replaces podMetadata for the pods of backups, restores and schedules.
+    pub job_pod_metadata: Option<PodMetadata>,
+    /// The PodDisruptionBudget, which exists while there are two servers or more.
+    pub pod_disruption_budget: Option<DisruptionBudget>,
     /// More volumes for the pod.
     pub volumes: Option<Vec<Volume>>,
     /// More mounts for the container kanidm.

@@ -49,6 +49,8 @@ pub struct RepositorySpec {
     pub env: Option<Vec<EnvVar>>,
     /// Secrets with which those pods pull Kaniward's image.
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+    /// Labels and annotations for those pods. Where a Kanidm sets the same key, that counts.
+    pub pod_metadata: Option<crate::PodMetadata>,
 }
 
 /// A bucket in S3.

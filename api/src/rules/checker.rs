@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::La
 use url::Url;
 
 use super::syntax::{self, Syntax};
-use crate::{Finding, Findings, Rule, finding::quote, names::Map, quantity, schedule::time_zone};
+use crate::{
+    Finding, Findings, PodMetadata, Rule, finding::quote, names::Map, quantity, repository::KeyRef, schedule::time_zone,
+};
 
 pub(super) const PORTS: RangeInclusive<i64> = 1..=65535;
 pub(super) const NOT_NEGATIVE: RangeInclusive<i64> = 0..=i32::MAX as i64;
@@ -132,6 +134,23 @@ impl Checker {
         for key in annotations.into_iter().flat_map(Map::keys) {
             self.syntax(field, key, syntax::ANNOTATION_KEY);
         }
+    }
+
+    pub fn pod_metadata(&mut self, field: &str, metadata: Option<&PodMetadata>) {
+        let Some(PodMetadata { labels, annotations }) = metadata else { return };
+        self.labels(&format!("{field}.labels"), labels.as_ref());
+        self.annotations(&format!("{field}.annotations"), annotations.as_ref());
+        for (part, entries) in [("labels", labels), ("annotations", annotations)] {
+            for key in entries.iter().flat_map(Map::keys).filter(|key| PodMetadata::is_reserved(key)) {
+                let problem = format!("{} is reserved, and is left out", quote(key));
+                self.warn(Rule::ValueIgnored, &format!("{field}.{part}"), problem, "Choose another key");
+            }
+        }
+    }
+
+    pub fn key_ref(&mut self, field: &str, reference: Option<&KeyRef>) {
+        self.syntax(&format!("{field}.name"), reference.map(|reference| &reference.name), syntax::OBJECT_NAME);
+        self.syntax(&format!("{field}.key"), reference.map(|reference| &reference.key), syntax::SECRET_KEY);
     }
 
     pub fn selector(&mut self, field: &str, selector: Option<&LabelSelector>) {

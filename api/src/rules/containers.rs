@@ -35,7 +35,7 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
         check_container(check, &field, container, spec, layout::SERVER_CONTAINER);
     }
     for (field, container) in init() {
-        if container.name == layout::KANIOP_INIT_CONTAINER {
+        if layout::is_kaniops_init_container(&container.name) {
             check.warn(Rule::ValueIgnored, &field, "it overrides a container that only Kaniop has", "Remove it");
         } else {
             check_container(check, &field, container, spec, layout::AGENT_CONTAINER);

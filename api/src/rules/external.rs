@@ -22,6 +22,7 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec, external: &External)
     for (field, selector) in spec.namespace_selectors() {
         check.selector(field, selector);
     }
+    check.selector("spec.radiusServerNamespaceSelector", spec.radius_server_namespace_selector.as_ref());
     let written = without_nulls(json!(spec));
     let fields = written.as_object().into_iter().flat_map(|fields| fields.keys());
     for field in fields.filter(|field| !FIELDS.contains(&field.as_str()) && !field.ends_with("NamespaceSelector")) {

@@ -4,21 +4,24 @@ use super::{
     checker::{Checker, POSITIVE},
     syntax,
 };
-use crate::{KanidmSpec, Rule, finding::quote, kanidm::Backup, schedule::Schedule};
+use crate::{
+    KanidmSpec, Rule,
+    finding::quote,
+    kanidm::{Backup, Bootstrap},
+    layout::is_file_name,
+    schedule::Schedule,
+};
 
 pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     for (field, selector) in spec.namespace_selectors() {
         check.selector(field, selector);
     }
+    check.selector("spec.radiusServerNamespaceSelector", spec.radius_server_namespace_selector.as_ref());
     if let Some(backup) = &spec.backup {
         check_backup(check, backup, spec);
     }
     if let Some(bootstrap) = &spec.bootstrap {
-        check.syntax("spec.bootstrap.repositoryRef.name", &bootstrap.repository_ref.name, syntax::OBJECT_NAME);
-        if spec.upstream().is_some() {
-            let problem = "the data is taken from the peer with automaticRefresh instead";
-            check.warn(Rule::ValueIgnored, "spec.bootstrap", problem, "Remove one of them");
-        }
+        check_bootstrap(check, bootstrap, spec);
     }
     if let Some(snapshots) = &spec.snapshots {
         check.range("spec.snapshots.periodMinutes", snapshots.period_minutes, POSITIVE);
@@ -39,6 +42,24 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     }
     if let Some(image) = spec.domain_appearance.as_ref().and_then(|look| look.image.as_ref()) {
         check.url("spec.domainAppearance.image.url", &image.url, &["https"]);
+    }
+}
+
+fn check_bootstrap(check: &mut Checker, bootstrap: &Bootstrap, spec: &KanidmSpec) {
+    let repository = bootstrap.repository_ref.as_ref().map(|repository| &repository.name);
+    check.syntax("spec.bootstrap.repositoryRef.name", repository, syntax::OBJECT_NAME);
+    if let Some(claim) = &bootstrap.claim {
+        check.syntax("spec.bootstrap.claim.name", &claim.name, syntax::OBJECT_NAME);
+        if !claim.path().split('/').all(is_file_name) {
+            let problem = format!("{} is not a path from the root of the volume", quote(claim.path()));
+            check.invalid("spec.bootstrap.claim.path", problem, "Use one such as kanidm.db, without .. or a leading /");
+        }
+    } else if repository.is_none() {
+        check.invalid("spec.bootstrap", "it names no source", "Set repositoryRef, claim or both");
+    }
+    if spec.upstream().is_some() {
+        let problem = "the data is taken from the peer with automaticRefresh instead";
+        check.warn(Rule::ValueIgnored, "spec.bootstrap", problem, "Remove one of them");
     }
 }
 

@@ -43,6 +43,8 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     check.range(&at("queuePollIntervalSeconds"), mail.queue_poll_interval_seconds, POSITIVE);
     check.range(&at("connectTimeoutSeconds"), mail.connect_timeout_seconds, POSITIVE);
     check.syntax(&at("image"), &mail.image, syntax::IMAGE);
+    check.key_ref(&at("caBundleRef"), mail.ca_bundle_ref.as_ref());
+    check.pod_metadata(&at("podMetadata"), mail.pod_metadata.as_ref());
     check_resources(check, &at("resources"), mail.resources.as_ref());
     check_placement(check, FIELD, mail.node_selector.as_ref(), mail.affinity.as_ref(), mail.tolerations.as_ref());
 }

@@ -1,6 +1,6 @@
 //! Pod-level settings that the API server would refuse in the StatefulSet or its pods.
 
-use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use k8s_openapi::api::core::v1::{Affinity, Toleration, TopologySpreadConstraint};
 
 use super::{
     checker::{Checker, NOT_NEGATIVE, POSITIVE, each},
@@ -14,6 +14,8 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
     for (field, secret) in each("spec.imagePullSecrets", &spec.image_pull_secrets) {
         check.syntax(&format!("{field}.name"), &secret.name, syntax::OBJECT_NAME);
     }
+    check.pod_metadata("spec.podMetadata", spec.pod_metadata.as_ref());
+    check.pod_metadata("spec.jobPodMetadata", spec.job_pod_metadata.as_ref());
     check_network(check, spec);
 
     if let Some(context) = &spec.security_context {
@@ -36,13 +38,17 @@ pub(super) fn check(check: &mut Checker, spec: &KanidmSpec) {
             group.affinity.as_ref(),
             group.tolerations.as_ref(),
         );
-        for (field, spread) in each(&format!("{field}.topologySpreadConstraints"), &group.topology_spread_constraints) {
-            let at = |name: &str| format!("{field}.{name}");
-            check.range(&at("maxSkew"), Some(spread.max_skew), POSITIVE);
-            check.syntax(&at("topologyKey"), &spread.topology_key, syntax::METADATA_KEY);
-            check.one_of(&at("whenUnsatisfiable"), &spread.when_unsatisfiable, &["DoNotSchedule", "ScheduleAnyway"]);
-            check.selector(&at("labelSelector"), spread.label_selector.as_ref());
-        }
+        check_spread(check, &field, group.topology_spread_constraints.as_ref());
+    }
+}
+
+pub(super) fn check_spread(check: &mut Checker, field: &str, constraints: Option<&Vec<TopologySpreadConstraint>>) {
+    for (field, spread) in each(&format!("{field}.topologySpreadConstraints"), constraints) {
+        let at = |name: &str| format!("{field}.{name}");
+        check.range(&at("maxSkew"), Some(spread.max_skew), POSITIVE);
+        check.syntax(&at("topologyKey"), &spread.topology_key, syntax::METADATA_KEY);
+        check.one_of(&at("whenUnsatisfiable"), &spread.when_unsatisfiable, &["DoNotSchedule", "ScheduleAnyway"]);
+        check.selector(&at("labelSelector"), spread.label_selector.as_ref());
     }
 }
 

@@ -24,6 +24,7 @@ pub fn check_repository(spec: &RepositorySpec) -> Findings {
             check_encryption(check, encryption, spec);
         }
     });
+    check.pod_metadata("spec.podMetadata", spec.pod_metadata.as_ref());
     if let Some(limits) = &spec.limits {
         check.range("spec.limits.maxUploadBytesPerSecond", limits.max_upload_bytes_per_second, 0..=i64::MAX);
         check.range("spec.limits.maxDownloadBytesPerSecond", limits.max_download_bytes_per_second, 0..=i64::MAX);

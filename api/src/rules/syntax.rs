@@ -81,6 +81,23 @@ pub(super) const SECRET_KEY: Syntax = Syntax {
     test: |text| (1..=253).contains(&text.len()) && text.chars().all(is_name_character),
 };
 
+pub(super) const RADIUS_CLIENT_NAME: Syntax = Syntax {
+    noun: "client name",
+    remedy: "Use at most 63 letters, digits, \"-\" and \"_\"",
+    test: |text| (1..=63).contains(&text.len()) && is_radius_word(text),
+};
+
+/// A shared secret that FreeRADIUS reads as it stands, since Kanidm's image writes it there without quotes.
+pub const RADIUS_SHARED_SECRET: Syntax = Syntax {
+    noun: "shared secret",
+    remedy: "Use 16 to 255 letters, digits, \"-\" and \"_\"",
+    test: |text| (16..=255).contains(&text.len()) && is_radius_word(text),
+};
+
+fn is_radius_word(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}
+
 pub(super) const VARIABLE_NAME: Syntax = Syntax {
     noun: "variable name",
     remedy: "Use printable ASCII characters other than \"=\"",

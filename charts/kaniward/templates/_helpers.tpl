@@ -39,6 +39,35 @@ labels:
 {{ .Values.webhook.existingSecret | default (.Values.webhook.certManager.enabled | ternary (printf "%s-tls" (include "kaniward.fullname" .)) "") }}
 {{- end }}
 
+{{/* "true" if the platform gives each pod its user, and else nothing. */}}
+{{- define "kaniward.platformAssignsUsers" -}}
+{{- $value := toString .Values.platformAssignsUsers -}}
+{{ if or (eq $value "true") (and (eq $value "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
+{{- end }}
+
+{{- define "kaniward.podSecurityContext" -}}
+{{- $context := .Values.securityContext | default dict }}
+{{- if include "kaniward.platformAssignsUsers" . }}
+{{- $context = omit $context "runAsUser" "runAsGroup" "fsGroup" }}
+{{- end }}
+{{- with $context -}}
+{{ dict "securityContext" . | toYaml }}
+{{- end }}
+{{- end }}
+
+{{/* The namespaces that Kaniward is confined to, joined by commas. Nothing if it is not. */}}
+{{- define "kaniward.namespaces" -}}
+{{- with .Values.watchNamespaces }}{{ append . $.Release.Namespace | uniq | sortAlpha | join "," }}{{ end }}
+{{- end }}
+
+{{- define "kaniward.namespaceSelector" -}}
+{{- with include "kaniward.namespaces" . }}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ splitList "," . | toJson }}}
+{{- end }}
+{{- end }}
+
 {{/* What every hook has. There is no caBundle: Kaniward injects it, so renderings are identical. */}}
 {{- define "kaniward.hook" -}}
 admissionReviewVersions: [v1]
@@ -50,6 +79,9 @@ clientConfig:
     namespace: {{ .root.Release.Namespace }}
     path: {{ .path }}
     port: 443
+{{- if not .everywhere }}
+{{- include "kaniward.namespaceSelector" .root }}
+{{- end }}
 {{- end }}
 
 {{/* CEL: the stored object is not yet being deleted, and does not consent to it. */}}

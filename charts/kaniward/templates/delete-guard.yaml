@@ -15,6 +15,9 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    {{- with include "kaniward.namespaceSelector" . }}
+    {{- trim . | nindent 4 }}
+    {{- end }}
     resourceRules:
       - apiGroups: [kaniop.rs]
         apiVersions: [v1beta1]
@@ -45,7 +48,7 @@ spec:
         'metadata.annotations[kaniop.rs/allow-delete]: deleting or force-replacing ' + request.kind.kind
         + ' "' + variables.name + '" can cost every account, and needs consent. To give it, first run `kubectl annotate '
         + (variables.isCrd ? 'crd ' + variables.name : 'kanidm ' + variables.name + ' -n ' + request.namespace)
-        + ' kaniop.rs/allow-delete=true --overwrite`. [replace-force-prohibited]'
+        + ' kaniop.rs/allow-delete=true --overwrite --field-manager=flux-client-side-apply`. [replace-force-prohibited]'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

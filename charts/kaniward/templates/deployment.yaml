@@ -10,7 +10,10 @@ metadata:
   {{- end }}
 spec:
   replicas: {{ .Values.replicas }}
-  {{- if .Values.oneReplicaPerNode }}
+  {{- if hasKey .Values "revisionHistoryLimit" }}
+  revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
+  {{- end }}
+  {{- if or .Values.oneReplicaPerNode .Values.hostNetwork }}
   # A new pod has no node until an old one has left.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 50%}
@@ -30,13 +33,21 @@ spec:
       serviceAccountName: {{ include "kaniward.serviceAccount" . }}
       # The variables of a Service could be mistaken for flags.
       enableServiceLinks: false
-      {{- range $key := list "imagePullSecrets" "securityContext" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "runtimeClassName" "priorityClassName" }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- include "kaniward.podSecurityContext" . | nindent 6 }}
+      {{- range $key := list "imagePullSecrets" "dnsConfig" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "runtimeClassName" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
       {{- if not .Values.affinity }}
       affinity:
+        {{- with .Values.nodeAffinity }}
+        {{- dict "nodeAffinity" . | toYaml | nindent 8 }}
+        {{- end }}
         podAntiAffinity:
           {{- if .Values.oneReplicaPerNode }}
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -64,6 +75,12 @@ spec:
             - --agent-image={{ include "kaniward.image" . }}
             - --agent-image-pull-policy={{ .Values.image.pullPolicy }}
             - --cluster-domain={{ .Values.clusterDomain }}
+            {{- with include "kaniward.namespaces" . }}
+            - --watch-namespaces={{ . }}
+            {{- end }}
+            {{- if include "kaniward.platformAssignsUsers" . }}
+            - --platform-assigns-users=true
+            {{- end }}
             - --install-crds={{ .Values.crds.install }}
             - --delete-guard={{ .Values.deleteGuard.enabled }}
             - --idm-reconcile-interval-seconds={{ .Values.idmReconcileIntervalSeconds }}
@@ -92,7 +109,12 @@ spec:
             - --tls-key=/etc/kaniward/tls/tls.key
             - --tls-ca=/etc/kaniward/tls/ca.crt
             {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
@@ -103,7 +125,7 @@ spec:
           ports:
             - {name: webhook, containerPort: {{ .Values.webhook.port }}}
             - {name: metrics, containerPort: {{ .Values.containerPorts.metrics }}}
-          {{- range $key := list "envFrom" "resources" "readinessProbe" "livenessProbe" }}
+          {{- range $key := list "envFrom" "resources" "lifecycle" "readinessProbe" "livenessProbe" }}
           {{- with get $.Values $key }}
           {{- dict $key . | toYaml | nindent 10 }}
           {{- end }}

@@ -1,5 +1,6 @@
 {{- $settings := .Values.crdMigration.personAccountPlural }}
-{{- if $settings.enabled }}
+{{- /* The hooks may list every Secret, which an installation for some namespaces must not. */}}
+{{- if and $settings.enabled (not .Values.watchNamespaces) }}
 {{- $prefix := include "kaniward.fullname" . | trunc 51 | trimSuffix "-" }}
 {{- $name := printf "%s-crd-migrate" $prefix }}
 {{- /* What Kaniop's chart calls its Deployment in a release of this name. */}}
@@ -101,7 +102,8 @@ spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
       enableServiceLinks: false
-      {{- range $key := list "imagePullSecrets" "securityContext" "nodeSelector" "tolerations" }}
+      {{- include "kaniward.podSecurityContext" $ | nindent 6 }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}

@@ -1,5 +1,6 @@
 {{- $name := include "kaniward.fullname" . }}
-{{- $kinds := printf "kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, %s" (include "kaniward.identities" .) | splitList ", " }}
+{{- $kinds := printf "kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, kanidmradiusservers, %s" (include "kaniward.identities" .) | splitList ", " }}
+{{- $namespaces := include "kaniward.namespaces" . }}
 {{- if .Values.serviceAccount.create }}
 ---
 apiVersion: v1
@@ -21,52 +22,10 @@ kind: ClusterRole
 metadata:
   {{- include "kaniward.metadata" . | nindent 2 }}
 rules:
-  - apiGroups: [kaniop.rs]
-    resources: [{{ join ", " $kinds }}]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [kaniop.rs]
-    resources: [{{ join "/status, " $kinds }}/status]
-    verbs: [patch]
+  {{- if not $namespaces }}
+  {{- include "kaniward.namespacedRules" $kinds | nindent 2 }}
+  {{- end }}
 
-  # What a Kanidm is made of.
-  - apiGroups: [""]
-    resources: [configmaps, services]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [apps]
-    resources: [statefulsets, deployments]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, list, create, patch, delete]
-  - apiGroups: [batch]
-    resources: [cronjobs]
-    verbs: [get, create, patch, delete]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [gateway.networking.k8s.io]
-    resources: [httproutes, backendtlspolicies]
-    verbs: [get, list, create, patch, delete]
-  # A patch makes the kubelet refresh a pod's mounts; a delete replaces an outdated pod.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, patch, delete]
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshots]
-    verbs: [list, create, patch, delete]
-  # Keeps the names of Kaniop's pods resolving while they are replaced.
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
-    verbs: [get, create, patch]
   # Moves clients off a server whose node is cordoned.
   - apiGroups: [""]
     resources: [nodes]
@@ -74,14 +33,6 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]
-
-  # Only an Event says why a StatefulSet cannot create its pod.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [list]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create, patch]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
@@ -132,5 +83,27 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "kaniward.serviceAccount" $ }}
     namespace: {{ $.Release.Namespace }}
+{{- end }}
+{{- range $namespace := splitList "," $namespaces | compact }}
+{{- range $kind := list "Role" "RoleBinding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}-resources
+  namespace: {{ quote $namespace }}
+  labels:
+    {{- include "kaniward.labels" $ | nindent 4 }}
+{{- if eq $kind "Role" }}
+rules:
+  {{- include "kaniward.namespacedRules" $kinds | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-resources}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "kaniward.serviceAccount" $ }}
+    namespace: {{ $.Release.Namespace }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

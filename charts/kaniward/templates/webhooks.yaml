@@ -66,7 +66,7 @@ webhooks:
     rules:
       - apiGroups: [kaniop.rs]
         apiVersions: [v1beta1]
-        resources: [kanidmbackups, kanidmrestores]
+        resources: [kanidmbackups, kanidmrestores, kanidmradiusservers]
         operations: [CREATE, UPDATE]
       - apiGroups: [kaniop.rs]
         apiVersions: [v1alpha1]
@@ -117,11 +117,11 @@ webhooks:
           || object.metadata.?annotations[?'kustomize.toolkit.fluxcd.io/force'].hasValue()
           || object.metadata.?labels[?'kustomize.toolkit.fluxcd.io/force'].hasValue()
 
-  {{- $briefly := include "kaniward.hook" (dict "root" . "path" "/validate" "timeout" 3) }}
+  {{- $briefly := dict "root" . "path" "/validate" "timeout" 3 }}
   {{- if .Values.deleteGuard.enabled }}
 
   - name: namespaces.kaniward.kaniop.rs
-    {{- $briefly | nindent 4 }}
+    {{- include "kaniward.hook" $briefly | nindent 4 }}
     failurePolicy: Ignore
     rules:
       - apiGroups: [""]
@@ -132,7 +132,7 @@ webhooks:
 
   # Every status write of an Application is an update, so only new options and syncs get this far.
   - name: applications.kaniward.kaniop.rs
-    {{- $briefly | nindent 4 }}
+    {{- include "kaniward.hook" (set $briefly "everywhere" true) | nindent 4 }}
     failurePolicy: Ignore
     rules:
       - apiGroups: [argoproj.io]

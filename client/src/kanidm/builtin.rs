@@ -12,6 +12,8 @@ pub const DOMAIN_ADMINS: &str = "domain_admins";
 pub const RECYCLE_BIN_ADMINS: &str = "idm_recycle_bin_admins";
 /// The group that may read the queue of outgoing mail. Kanidm protects its members from deletion.
 pub const MESSAGE_SENDERS: &str = "idm_message_senders";
+/// The group that may read every RADIUS password. Kanidm protects its members from deletion.
+pub const RADIUS_SERVERS: &str = "idm_radius_servers";
 /// The groups that it takes to manage identities, and what each allows. [`IDM_ADMINS`] is in all but the last.
 pub const NEEDED_GROUPS: [(&str, &str); 7] = [
     ("idm_people_admins", "manage persons"),

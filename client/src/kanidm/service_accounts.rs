@@ -23,6 +23,9 @@ pub struct ApiToken {
     /// What it may do. Nothing if that is something which no spec can ask for.
     #[serde(deserialize_with = "known_purpose")]
     pub purpose: Option<Purpose>,
+    /// When it was issued, in Unix seconds.
+    #[serde(default)]
+    pub issued_at: i64,
     /// When it stops working, in Unix seconds.
     pub expiry: Option<i64>,
 }

@@ -7,7 +7,7 @@ use url::Url;
 const STANDARD_PORT: i32 = 636;
 
 /// What goes into the Secret of an LDAP application.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ldap {
     pub url: String,
     pub base_dn: String,

@@ -10,6 +10,7 @@ pub use ldap::Ldap;
 pub use session::Session;
 
 /// How to reach a Kanidm: the one server that takes our writes, and the accounts that we have there.
+#[derive(Clone)]
 pub struct Connection {
     /// Changes whenever anything else here does.
     pub id: String,

@@ -117,6 +117,11 @@ impl Controller {
         self.triggers.fire([Trigger::Secret(namespace.to_owned(), name.to_owned())]);
     }
 
+    /// The way into a Kanidm, or why there is none. Nothing if that is not known yet.
+    pub fn connection(&self, kanidm: &KanidmKey) -> Option<Result<Connection, Blocker>> {
+        Some(self.directory(kanidm)?.map(|directory| directory.connection.clone()))
+    }
+
     /// A Kanidm's directory, or why it cannot be used. Nothing if that is not known yet.
     pub(super) fn directory(&self, kanidm: &KanidmKey) -> Option<Result<Arc<Directory>, Blocker>> {
         // Whoever connects the Kanidm reports a pause too, but may be busy with it for minutes before noticing.

@@ -27,6 +27,7 @@ pub fn check_spec<'a>(identity: &'a Identity, report: &mut Report) -> Result<&'a
     let findings = check_identity(&identity.metadata, &identity.target, spec, None);
     let (errors, mut warnings): (Findings, Findings) = findings.into_iter().partition(Finding::is_error);
     warnings.extend(check_markers(&identity.metadata));
+    warnings.extend(identity.unknown_fields.iter().cloned());
     report.warn(&warnings);
     let has_invalid_name = errors.iter().any(|error| error.rule == Rule::EntryNameInvalid);
     let Some(blocker) = Blocker::joined("", errors).map(|errors| invalid(&errors.message)) else {

@@ -126,9 +126,7 @@ impl Report {
         }
         // If the pass learnt nothing about the entry, the old conditions stay, each with the generation that it had.
         if self.halted.is_some() && self.required.iter().all(|(condition, _)| *condition != EXISTS) {
-            let is_unset = |old: &&Condition| all.list.iter().all(|new| new.type_ != old.type_);
-            let kept: Vec<_> = identity.status.conditions.iter().filter(is_unset).cloned().collect();
-            all.list.extend(kept);
+            all.keep_others();
         }
         IdentityStatus {
             observed_generation: identity.metadata.generation,
@@ -222,7 +220,7 @@ mod tests {
             report.no_entry(&Blocker::new("NameTaken", ""));
             report.halt(Blocker::new("NameTaken", ""));
         });
-        assert_eq!((reasons(&taken).as_str(), taken.uuid), ("NameTaken NameTaken", None));
+        assert_eq!((reasons(&taken).as_str(), taken.uuid), ("NameTaken NameTaken NameTaken", None));
     }
 
     #[test]

@@ -138,8 +138,9 @@ fn changed(old: &Kanidm, new: &Kanidm) -> Effects {
 
 /// The servers that stay, and are replaced or restarted.
 fn disturbed(old: &Kanidm, new: &Kanidm) -> Effects {
-    let config =
-        |kanidm: &Kanidm, group: &ReplicaGroup| server_config(&kanidm.spec, group.role.unwrap_or_default(), "").ok();
+    let config = |kanidm: &Kanidm, group: &ReplicaGroup| {
+        server_config(&kanidm.spec, group.role.unwrap_or_default(), "", <_>::default()).ok()
+    };
     let has_new_peers = pods(old) != pods(new) || old.spec.external_nodes() != new.spec.external_nodes();
     let base_dn = |kanidm: &Kanidm| kanidm.spec.domain_settings.as_ref().and_then(|own| own.ldap_base_dn.clone());
     let is_followed = base_dn(new).is_some() || new.spec.identity_policy.unwrap_or_default().withdraws();

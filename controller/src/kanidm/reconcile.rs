@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kaniward_api::{
-    Finding, Kanidm, KanidmSpec, KanidmStatus, annotations, decode, identity::KanidmKey, rules::check_scale,
+    Findings, Kanidm, KanidmSpec, KanidmStatus, annotations, decode,
+    identity::KanidmKey,
+    rules::{check_scale, check_stored_fields},
 };
 use kaniward_metrics::Readings;
 use kube::{ResourceExt, api::DynamicObject, runtime::events::EventType};
@@ -54,8 +56,8 @@ pub struct Cache {
     last_applied: LastApplied,
     orders: Orders,
     provision: provision::Cache,
-    /// When status last said that another operator is running.
-    stood_down: Option<Instant>,
+    /// Why and when status last said that nothing is done because of another operator.
+    stood_down: Option<(&'static str, Instant)>,
     /// Its metrics, which are withdrawn when this is dropped.
     status_metrics: Readings,
     report_metrics: Readings,
@@ -84,8 +86,16 @@ impl Reconciler<'_> {
         if context.index.check().is_err() {
             return Ok(Progress::Waiting);
         }
-        if let Some(blocker) = context.other_operator.running().await? {
-            context.disconnect(key, &format!("{} is running", context.other_operator.name()));
+        let other_operator = match context.other_operator.running().await {
+            // The status must not go on naming an operator that may have gone.
+            Err(error) if !matches!(error, Error::NotLeader) && !error.is_conflict() => Some(Blocker::new(
+                "ReconcileFailed",
+                format!("Taking over from {}: {error}", context.other_operator.name()),
+            )),
+            other => other?,
+        };
+        if let Some(blocker) = other_operator {
+            context.disconnect(key, &format!("{} may be running", context.other_operator.name()));
             return self.stand_down(&object, &stored, &blocker).await.map(|()| Progress::Waiting);
         }
         if object.metadata.deletion_timestamp.is_some() {
@@ -108,9 +118,10 @@ impl Reconciler<'_> {
                 (status, if is_ready { Progress::Settled } else { Progress::Waiting })
             }
             Ok(kanidm) => {
-                // The typed spec has `spec.replicas` folded in, so the warning about it needs the written one.
-                let scale_warning = decode(&object.data, "spec").ok().and_then(|written| check_scale(&written));
-                match Box::pin(self.converge(&kanidm, &stored, scale_warning, finalized, now)).await {
+                // The typed spec has `spec.replicas` folded in and no unknown field, so these need the written one.
+                let mut warnings = check_stored_fields("Kanidm", &object.data);
+                warnings.extend(decode(&object.data, "spec").ok().and_then(|written| check_scale(&written)));
+                match Box::pin(self.converge(&kanidm, &stored, warnings, finalized, now)).await {
                     Err(error @ (Error::Rejected(_) | Error::Precondition(_))) if !error.is_conflict() => {
                         (failed("ReconcileFailed", error.to_string()), Progress::Waiting)
                     }
@@ -122,6 +133,7 @@ impl Reconciler<'_> {
                 (failed("InvalidSpec", finding.to_string()), Progress::Settled)
             }
         };
+        status::note_crds(context, &object.metadata, &stored, &mut status, now);
         if Box::pin(brake::settle(context, key, &object, &stored, &mut status, now)).await {
             progress = Progress::Moving;
         }
@@ -137,7 +149,7 @@ impl Reconciler<'_> {
         &mut self,
         kanidm: &Kanidm,
         stored: &KanidmStatus,
-        scale_warning: Option<Finding>,
+        warnings: Findings,
         finalized: Result<(), Error>,
         now: Timestamp,
     ) -> Result<(KanidmStatus, Progress), Error> {
@@ -151,7 +163,7 @@ impl Reconciler<'_> {
         // A spec that names no image keeps the one that runs, whatever the default of this release is.
         let kanidm = &spec::with_running_image(kanidm, &observed.pin.pin, kanidm.spec.named_image().is_none());
         let mut findings = spec::findings(kanidm, &observed.pin.pin, &sets);
-        findings.extend(scale_warning);
+        findings.extend(warnings);
         findings.extend(spec::check_pod_network(kanidm, observed.pods.values().flat_map(pods::address)));
         let mut freeze = annotations::is_true(&kanidm.metadata, annotations::PAUSED)
             .then(Blocker::paused)
@@ -228,7 +240,9 @@ impl Reconciler<'_> {
         let deployed = spec::with_running_image(pass.kanidm, &state.pin, outcome.upgrade.blocker.is_some());
         let groups = observe::groups(pass.kanidm, observed)?;
         let mut desired = render::desired(&deployed, &pass.context.settings, groups, &state, may_start);
-        desired.extend(mail::deployment(pass.kanidm, observed));
+        desired.extend(mail::deployment(pass, observed));
+        outcome.other_budget = plan::budget::other(pass.kanidm, &observed.children.budgets(), &desired, &observed.pods);
+        desired.retain(|child| child.kind != render::BUDGET || outcome.other_budget.is_none());
 
         outcome.children =
             apply::children::sync(pass, &mut observed.children, &desired, &mut self.cache.last_applied).await;
@@ -283,6 +297,9 @@ impl Reconciler<'_> {
                 outcome.minor_failures.push(format!("Noting the group on claim {}: {error}", claim.name_any()));
             }
         }
+        if let Err(error) = apply::claims::keep_from_argo_cd(pass, &observed.claims).await {
+            outcome.minor_failures.push(format!("Annotating a claim for Argo CD: {error}"));
+        }
         outcome.storage = plan::claims::terminating(state).or(apply::claims::grow(pass, &claims).await);
     }
 
@@ -294,8 +311,10 @@ impl Reconciler<'_> {
         blocker: &Blocker,
     ) -> Result<(), Error> {
         let status = status::failed(stored, &object.metadata, blocker, Timestamp::now());
-        if status != *stored && self.cache.stood_down.is_none_or(|at| at.elapsed() >= STAND_DOWN_STATUS_PERIOD) {
-            self.cache.stood_down = Some(Instant::now());
+        let is_due =
+            |(reason, at): (&str, Instant)| reason != blocker.reason || at.elapsed() >= STAND_DOWN_STATUS_PERIOD;
+        if status != *stored && self.cache.stood_down.is_none_or(is_due) {
+            self.cache.stood_down = Some((blocker.reason, Instant::now()));
             status::write(self.context, object, stored, &status).await?;
         }
         Ok(())

@@ -74,7 +74,7 @@ fn an_upgrade_neither_replaces_a_pod_nor_restarts_its_server() {
     let mounted = object::<ConfigMap>("ConfigMap", "idm-server-config").data.unwrap();
     let roster: Roster = read_whole(&mounted["roster.json"]);
     let host = "idm-main-0.idm-peers.released.svc.cluster.local";
-    let config = render::server_config(&kanidm.spec, Role::WriteReplica, host).unwrap();
+    let config = render::server_config(&kanidm.spec, Role::WriteReplica, host, <_>::default()).unwrap();
     let report: Report = read_whole(&file("report.json"));
     assert_eq!(report.running_config, Some(roster.config_digest("idm-main-0", &config)));
     assert_eq!(report.revision, 0);

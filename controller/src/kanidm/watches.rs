@@ -6,6 +6,7 @@ use futures::{
     Stream, StreamExt,
     stream::{self, BoxStream},
 };
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret, Service},
@@ -65,7 +66,7 @@ fn waking(trigger: Trigger, failovers: Arc<Failovers>) -> Trigger {
 
 /// A drain begins with a cordon, which is the moment to move clients.
 fn cordonings(kube: &Kube, kanidms: Store<DynamicObject>, cordons: CordonWriter) -> Trigger {
-    let nodes = kube.watch_metadata::<Node>(watcher::Config::default().fields("spec.unschedulable=true"));
+    let nodes = kube.watch_cluster_metadata::<Node>(watcher::Config::default().fields("spec.unschedulable=true"));
     let nodes = nodes.modify(|node| node.metadata.managed_fields = None).reflect(cordons).applied_objects();
     let routed = move |_| {
         let routed = kanidms.state().into_iter().filter(|kanidm| kanidm.data["status"]["activeServer"].is_string());
@@ -74,7 +75,10 @@ fn cordonings(kube: &Kube, kanidms: Store<DynamicObject>, cordons: CordonWriter)
     nodes.flat_map(metadata).flat_map(routed).boxed()
 }
 
-fn children<K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static>(kube: &Kube) -> Trigger {
+fn children<K>(kube: &Kube) -> Trigger
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + 'static,
+{
     let changes = kube.watch_metadata::<K>(watcher::Config::default().labels(CLUSTER_LABEL)).touched_objects();
     changes.flat_map(metadata).flat_map(|child| stream::iter(parent(&child))).boxed()
 }

@@ -3,8 +3,10 @@
 //! The other modules ask through three traits: whether another operator is running, whether one managed an identity,
 //! and whether a Kanidm has servers to take over.
 
+pub mod assessment;
 mod crds;
 mod identities;
+mod leftovers;
 mod observe;
 mod old_names;
 mod operator;

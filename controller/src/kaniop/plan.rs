@@ -38,7 +38,7 @@ pub fn blocked(why: impl std::fmt::Display) -> Failure {
 }
 
 /// Whether Kaniop made a StatefulSet. Each of ours has this annotation.
-fn is_kaniops(set: &StatefulSet) -> bool {
+pub fn is_kaniops(set: &StatefulSet) -> bool {
     annotations::get(&set.metadata, CLAIM_TEMPLATE_HASH).is_none()
 }
 
@@ -157,7 +157,7 @@ pub fn odd_database_path(pod: &Pod) -> Option<&str> {
 }
 
 /// Whether pulling it again could bring another version.
-fn is_floating(image: &str) -> bool {
+pub fn is_floating(image: &str) -> bool {
     !image.contains('@') && semver::Version::parse(image_tag(image).trim_start_matches('v')).is_err()
 }
 

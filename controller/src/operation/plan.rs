@@ -5,6 +5,7 @@ use kaniward_api::{
     Kanidm, annotations,
     backup::{OperationStatus, Phase},
     kanidm::ClaimTemplate,
+    names::Map,
     repository::RepositorySpec,
     task::{Task, TaskResult},
 };
@@ -187,10 +188,14 @@ impl<'a> Planner<'a> {
 
     fn metadata(&self, name: &str, lifetime: Lifetime) -> ObjectMeta {
         let owner = self.operation.object.controller_owner_ref(&self.operation.resource);
+        let mut annotations = Map::from([(MADE_BY.to_owned(), self.operation.uid().to_owned())]);
+        if lifetime != Lifetime::Owned {
+            annotations.extend(annotations::missing_for_argo_cd(&ObjectMeta::default()));
+        }
         ObjectMeta {
             name: Some(name.to_owned()),
             owner_references: Some(Vec::from_iter(owner.filter(|_| lifetime == Lifetime::Owned))),
-            annotations: Some([(MADE_BY.to_owned(), self.operation.uid().to_owned())].into()),
+            annotations: Some(annotations),
             ..ObjectMeta::default()
         }
     }

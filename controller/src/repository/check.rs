@@ -11,9 +11,9 @@ use kaniward_metrics::METRICS;
 use kube::{ResourceExt, api::ApiResource};
 use serde_json::json;
 
-use super::controller::{Kind, Pass, Report, WAITING};
 use crate::{
     kanidm::{jobs::Series, observe::repository, render},
+    polling::{Kind, Pass, Report, WAITING},
     runtime::{Error, backoff::Backoff, conditions::Blocker},
 };
 

@@ -4,19 +4,18 @@
 //! since deleting any of these resources erases nothing.
 
 mod check;
-mod controller;
 mod record;
 mod schedule;
 
 use std::sync::Arc;
 
-use crate::kanidm::Context;
+use crate::{kanidm::Context, polling};
 
 /// Runs until it is dropped.
 pub async fn run(context: Arc<Context>) {
     tokio::select! {
-        () = controller::run::<check::Repositories>(context.clone()) => {}
-        () = controller::run::<schedule::Schedules>(context.clone()) => {}
-        () = controller::run::<record::Records>(context) => {}
+        () = polling::run::<check::Repositories>(context.clone()) => {}
+        () = polling::run::<schedule::Schedules>(context.clone()) => {}
+        () = polling::run::<record::Records>(context) => {}
     }
 }

@@ -14,9 +14,9 @@ use kaniward_api::{
 use kube::{ResourceExt, api::ApiResource};
 use serde_json::json;
 
-use super::controller::{Kind, Pass, Report, WAITING};
 use crate::{
     kanidm::{observe::repository, render},
+    polling::{Kind, Pass, Report, WAITING},
     runtime::{Error, backoff::Backoff, conditions::Blocker, finalizers, kube::Mode},
 };
 
@@ -35,7 +35,8 @@ impl Kind for Records {
 
     async fn reconcile(pass: &Pass<'_, RecordStatus>) -> Result<Option<Report<RecordStatus>>, Error> {
         let metadata = &pass.object.metadata;
-        if pass.is_terminating() && finalizers::has(metadata, RECORD_FINALIZER) {
+        // It means that Kaniop erases the backup with the record, which must not happen if that is started by mistake.
+        if (pass.is_terminating() || !pass.is_paused) && finalizers::has(metadata, RECORD_FINALIZER) {
             let api = pass.context.kube.untyped(pass.namespace(), &Self::resource());
             api.patch(&pass.object.name_any(), &finalizers::removing(metadata, RECORD_FINALIZER), Mode::Real).await?;
         }

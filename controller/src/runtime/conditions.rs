@@ -11,6 +11,38 @@ pub const UNTESTED: &str = "Untested";
 pub const KANIDM_UNAVAILABLE: &str = "KanidmUnavailable";
 /// The reason while `kaniop.rs/paused` is set.
 pub const PAUSED: &str = "Paused";
+/// The condition by which Flux and other users of kstatus stop waiting. It is absent unless it is True.
+pub const STALLED: &str = "Stalled";
+
+/// The reasons of `Ready` that no retry and no other object of the same sync will cure.
+const NEEDS_A_PERSON: [&str; 25] = [
+    "AdminSecretExists",
+    "AdminSecretManagedElsewhere",
+    "AwaitingRevive",
+    "BackupDamaged",
+    "ClaimsUnasked",
+    "DataLost",
+    "DomainMismatch",
+    "DomainNameDiffers",
+    "DomainsDiffer",
+    "EntryBuiltIn",
+    "EntryExists",
+    "EntryReserved",
+    "Failed",
+    "ImageRequired",
+    "InvalidSpec",
+    "NameTaken",
+    "NotEntryManager",
+    "RenameSourceWrong",
+    "ResourceNotWatched",
+    "RestoreUnfinished",
+    "RightsMissing",
+    "SecretNotOurs",
+    "TokenExpired",
+    "UpgradeCheckFailed",
+    "VersionIncompatible",
+];
+
 const MAX_MESSAGE: usize = 4096;
 
 /// Why something is not as it should be: the reason and the message of a condition.
@@ -69,6 +101,16 @@ impl<'a> Conditions<'a> {
             observed_generation: self.generation,
             last_transition_time: unchanged.map_or(Time(self.now), |old| old.last_transition_time.clone()),
         });
+        if type_ == "Ready" && status == "False" && NEEDS_A_PERSON.contains(&reason) {
+            self.set(STALLED, "True", reason, message);
+        }
+    }
+
+    /// Keeps the stored conditions that have not been set anew, each with the generation that it had.
+    pub fn keep_others(&mut self) {
+        let is_kept = |old: &&Condition| old.type_ != STALLED && self.list.iter().all(|new| new.type_ != old.type_);
+        let kept: Vec<_> = self.stored.iter().filter(is_kept).cloned().collect();
+        self.list.extend(kept);
     }
 
     /// True unless there is a blocker.
@@ -86,5 +128,26 @@ impl<'a> Conditions<'a> {
             Some(blocker) => self.set(type_, "True", blocker.reason, &blocker.message),
             None => self.set(type_, "False", reason, message),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(stored: &[Condition], reason: &'static str) -> Vec<Condition> {
+        let mut conditions = Conditions::new(stored, &ObjectMeta::default(), Timestamp::UNIX_EPOCH);
+        conditions.good("Ready", Some(&Blocker::new(reason, "why")), "", "");
+        conditions.keep_others();
+        conditions.list
+    }
+
+    #[test]
+    fn stalled_comes_and_goes_with_a_cause_that_needs_a_person() {
+        let types = |conditions: &[Condition]| conditions.iter().map(|each| each.type_.clone()).collect::<Vec<_>>();
+        let lost = after(&[], "DataLost");
+        assert_eq!(types(&lost), ["Ready", STALLED]);
+        assert_eq!(types(&after(&lost, "InvalidSpec")), ["Ready", STALLED]);
+        assert_eq!(types(&after(&lost, "RollingOut")), ["Ready"]);
     }
 }

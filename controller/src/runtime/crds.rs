@@ -1,7 +1,7 @@
 //! Installing a CRD. They are not in the chart, so an upgrade updates them and an uninstall keeps them.
 #![expect(clippy::disallowed_types, reason = "every replica installs the CRDs as it starts, before any leads")]
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kaniward_api::{
@@ -16,10 +16,27 @@ use kube::{
 use semver::Version;
 use tracing::info;
 
-use super::{call::call, error::Error};
+use super::{call::call, conditions::Blocker, error::Error};
 
 const POLL: Duration = Duration::from_millis(100);
 const POLLS: u32 = 100;
+
+/// The CRDs that are not yet as this release has them.
+#[derive(Clone, Debug, Default)]
+pub struct PendingCrds {
+    /// Whether some were left as they are, because another operator is using them.
+    pub has_deferred: bool,
+    /// Those that the API server has refused, with its words.
+    pub refused: BTreeMap<String, String>,
+}
+
+impl PendingCrds {
+    pub(crate) fn blocker(&self) -> Option<Blocker> {
+        let describe =
+            |(name, cause)| format!("CRD {name} cannot be applied, so its resources may go unmanaged: {cause}");
+        Blocker::joined("CrdRefused", self.refused.iter().map(describe))
+    }
+}
 
 pub struct Installer(kube::Api<CustomResourceDefinition>);
 
@@ -39,14 +56,15 @@ impl Installer {
         keeps: impl FnOnce(&ObjectMeta) -> bool,
     ) -> Result<(), Error> {
         let name = crd.name_any();
-        let stored = call(self.0.get_metadata_opt(&name)).await?.map(|stored| stored.metadata);
+        let stored = self.get(&name).await?;
+        keep_storage_version(&mut crd, stored.as_ref());
+        let stored = stored.map(|stored| stored.metadata);
         let release = stored.as_ref().and_then(|stored| annotations::get(stored, RELEASE_ANNOTATION));
         if let Some(release) = release.filter(|release| is_newer(release, RELEASE)) {
             info!(crd = name, release, "keeping the CRD of a newer release");
         } else if !stored.as_ref().is_some_and(keeps) {
             // The version makes the write fail if a newer release got there since we looked.
             crd.metadata.resource_version = stored.and_then(|stored| stored.resource_version);
-            // Only metadata is asked back, since a decoded schema takes megabytes that the allocator keeps.
             call(self.0.patch_metadata(&name, &PatchParams::apply("kaniward").force(), &Patch::Apply(crd))).await?;
         }
         for _ in 0..POLLS {
@@ -56,6 +74,17 @@ impl Installer {
             tokio::time::sleep(POLL).await;
         }
         Err(Error::Precondition(format!("the API server has not established {name}; its status says why")))
+    }
+}
+
+/// Goes on storing objects in the version that is in use. With a second one in `storedVersions`, the API server would
+/// refuse the CRD of whichever operator came before, and there would be no way back.
+fn keep_storage_version(crd: &mut CustomResourceDefinition, stored: Option<&CustomResourceDefinition>) {
+    let in_use = stored.and_then(|stored| stored.spec.versions.iter().find(|version| version.storage));
+    if let Some(in_use) = in_use.filter(|in_use| crd.spec.versions.iter().any(|own| own.name == in_use.name)) {
+        for version in &mut crd.spec.versions {
+            version.storage = version.name == in_use.name;
+        }
     }
 }
 

@@ -2,8 +2,17 @@
 //!
 //! A merge patch replaces the whole list, so each one names the version that was read.
 
-use kube::api::ObjectMeta;
+use k8s_openapi::{
+    api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kaniward_api::{Kanidm, identity::KanidmKey, rules::syntax::OBJECT_NAME};
+use kube::{
+    CustomResourceExt,
+    api::{ApiResource, ObjectMeta},
+};
 use serde_json::{Value, json};
+
+use super::{error::Error, kube::Kube};
 
 pub fn has(object: &ObjectMeta, finalizer: &str) -> bool {
     object.finalizers.iter().flatten().any(|each| each == finalizer)
@@ -23,6 +32,39 @@ pub fn removing(object: &ObjectMeta, finalizer: &str) -> Value {
     let mut finalizers = object.finalizers.clone().unwrap_or_default();
     finalizers.retain(|each| each != finalizer);
     patch(object, &finalizers)
+}
+
+/// Whether a resource's namespace or CRD, or its Kanidm or the namespace or CRD of that, is going or gone. Its finalizer
+/// then erases nothing in Kanidm.
+///
+/// They are read from the API server, since the index may be behind.
+pub async fn is_parent_deleted(
+    kube: &Kube,
+    kind: &ApiResource,
+    namespace: &str,
+    kanidm: &KanidmKey,
+) -> Result<bool, Error> {
+    // No Kanidm can have such a name, and it must not go into a URL.
+    if !OBJECT_NAME.accepts(&kanidm.name)
+        || !OBJECT_NAME.accepts(&kanidm.namespace)
+        || !kube.works_in(&kanidm.namespace)
+    {
+        return Ok(true);
+    }
+    let own_crd = format!("{}.{}", kind.plural, kind.group);
+    let namespaces = kube.cluster_wide::<Namespace>();
+    let crds = kube.cluster_wide::<CustomResourceDefinition>();
+    let kanidms = kube.namespaced::<Kanidm>(&kanidm.namespace);
+    let parents = tokio::try_join!(
+        namespaces.get_metadata(namespace),
+        namespaces.get_metadata(&kanidm.namespace),
+        crds.get_metadata(&own_crd),
+        crds.get_metadata(Kanidm::crd_name()),
+        kanidms.get_metadata(&kanidm.name),
+    )?;
+    Ok(<[_; 5]>::from(parents)
+        .into_iter()
+        .any(|parent| parent.is_none_or(|parent| parent.deletion_timestamp.is_some())))
 }
 
 fn patch(object: &ObjectMeta, finalizers: &[String]) -> Value {

@@ -6,13 +6,13 @@
 
 use std::fmt::Debug;
 
-use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::{
-    NamespaceResourceScope,
+    ClusterResourceScope, NamespaceResourceScope,
     api::core::v1::ObjectReference,
     apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource},
 };
-use kaniward_api::names::FIELD_MANAGER;
+use kaniward_api::{annotations, names::FIELD_MANAGER};
+use kaniward_index::{Events, Scope};
 use kube::{
     Client, Resource, ResourceExt,
     api::{
@@ -49,15 +49,22 @@ pub enum Mode {
 #[derive(Clone)]
 pub struct Kube {
     client: Client,
+    scope: Scope,
     leadership: Leadership,
     recorder: Recorder,
     field_manager: &'static str,
 }
 
 impl Kube {
-    pub fn new(client: Client, leadership: Leadership, identity: &str) -> Self {
+    pub fn new(client: Client, scope: Scope, leadership: Leadership, identity: &str) -> Self {
         let reporter = Reporter { controller: "kaniward".to_owned(), instance: Some(identity.to_owned()) };
-        Self { recorder: Recorder::new(client.clone(), reporter), client, leadership, field_manager: FIELD_MANAGER }
+        Self {
+            recorder: Recorder::new(client.clone(), reporter),
+            client,
+            scope,
+            leadership,
+            field_manager: FIELD_MANAGER,
+        }
     }
 
     /// The same, writing under another field manager than that of Kanidms.
@@ -73,6 +80,11 @@ impl Kube {
     pub async fn as_leader<T, E: Into<Error>>(&self, act: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
         self.leadership.check()?;
         act.await.map_err(Into::into)
+    }
+
+    /// Whether a namespace is one of ours.
+    pub fn works_in(&self, namespace: &str) -> bool {
+        self.scope.parts().iter().any(|part| part.is_none_or(|name| name == namespace))
     }
 
     /// Records an Event. Losing one is no reason to fail.
@@ -91,28 +103,33 @@ impl Kube {
         Api { inner: kube::Api::namespaced(self.client.clone(), namespace), kube: self.clone() }
     }
 
-    /// The objects of a kind that has no namespace, or those of all namespaces.
-    pub fn cluster_wide<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+    /// The objects of a kind that has no namespace.
+    pub fn cluster_wide<K: Resource<DynamicType = (), Scope = ClusterResourceScope>>(&self) -> Api<K> {
         Api { inner: kube::Api::all(self.client.clone()), kube: self.clone() }
     }
 
-    /// A controller that watches a kind in all namespaces, untyped, so that one bad object cannot stop the others.
+    /// A controller that watches a kind in all our namespaces, untyped, so that one bad object cannot stop the others.
     pub fn controller(&self, resource: &ApiResource) -> Controller<DynamicObject> {
         let writer = Writer::new(resource.clone());
         let store = writer.as_reader();
-        let events = watcher(kube::Api::all_with(self.client.clone(), resource), watcher::Config::default());
-        Controller::for_stream_with(events.default_backoff().reflect(writer).applied_objects(), store, resource.clone())
+        let events = self.scope.watch_untyped(&self.client, resource, watcher::Config::default());
+        Controller::for_stream_with(events.reflect(writer).applied_objects(), store, resource.clone())
     }
 
-    /// Watches the metadata of a kind in all namespaces. After an error it starts again by itself.
-    pub fn watch_metadata<K>(
-        &self,
-        config: watcher::Config,
-    ) -> BoxStream<'static, watcher::Result<watcher::Event<PartialObjectMeta<K>>>>
+    /// Watches the metadata of a kind in all our namespaces.
+    pub fn watch_metadata<K>(&self, config: watcher::Config) -> Events<PartialObjectMeta<K>>
     where
-        K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + 'static,
     {
-        watcher(kube::Api::<PartialObjectMeta<K>>::all(self.client.clone()), config).default_backoff().boxed()
+        self.scope.watch(|namespace| in_part(&self.client, namespace), config)
+    }
+
+    /// The same for a kind that has no namespace.
+    pub fn watch_cluster_metadata<K>(&self, config: watcher::Config) -> Events<PartialObjectMeta<K>>
+    where
+        K: Resource<DynamicType = (), Scope = ClusterResourceScope> + Clone + Debug + Send + 'static,
+    {
+        Scope::default().watch(|_| kube::Api::all(self.client.clone()), config)
     }
 
     pub async fn api_groups(&self) -> Result<Vec<APIGroup>, Error> {
@@ -127,6 +144,28 @@ impl Kube {
     pub fn untyped(&self, namespace: &str, resource: &ApiResource) -> Api<DynamicObject> {
         Api { inner: kube::Api::namespaced_with(self.client.clone(), namespace, resource), kube: self.clone() }
     }
+}
+
+/// The objects in all of a scope's namespaces that match a label selector. A namespace that we may not read has none.
+pub async fn list_in_scope<K>(client: &Client, scope: &Scope, labels: &str) -> Result<Vec<K>, Error>
+where
+    K: Object + Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    let mut all = vec![];
+    for namespace in scope.parts() {
+        match call(in_part(client, namespace).list(&ListParams::default().labels(labels))).await {
+            Err(error) if namespace.is_some() && error.code() == Some(403) => {}
+            found => all.extend(found?),
+        }
+    }
+    Ok(all)
+}
+
+fn in_part<K>(client: &Client, namespace: Option<&str>) -> kube::Api<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    namespace.map_or_else(|| kube::Api::all(client.clone()), |name| kube::Api::namespaced(client.clone(), name))
 }
 
 /// The objects of one kind. Unlike kube's own `Api`, it has no write that skips the check of the Lease.
@@ -188,6 +227,19 @@ impl<K: Object> Api<K> {
     pub async fn patch(&self, name: &str, patch: &Value, mode: Mode) -> Result<K, Error> {
         let params = PatchParams { dry_run: mode == Mode::DryRun, ..self.kube.merge_params() };
         self.kube.as_leader(call(self.inner.patch(name, &params, &Patch::Merge(patch)))).await
+    }
+
+    /// Gives the object that was read the annotations with which Argo CD does not prune it, unless it has them.
+    pub async fn keep_from_argo_cd(&self, object: &ObjectMeta) -> Result<(), Error> {
+        let missing = annotations::missing_for_argo_cd(object);
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let patch = serde_json::json!({"metadata": {"uid": object.uid, "annotations": missing}});
+        match self.patch(object.name.as_deref().unwrap_or_default(), &patch, Mode::Real).await {
+            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Merges into the status of the object that was read, and never that of a successor of the same name.

@@ -2,7 +2,9 @@
 //!
 //! Nothing here knows any one controller.
 
+pub mod apply;
 pub mod backoff;
+pub mod ca_bundle;
 pub mod call;
 pub mod conditions;
 pub mod crds;

@@ -1,16 +1,28 @@
 //! The settings that every controller shares.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use super::images::Images;
+use kaniward_api::kanidm::IpFamily;
+use kaniward_index::Scope;
+
+use super::{crds::PendingCrds, images::Images};
 
 /// What the controllers need to know about their installation.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Kaniward's own namespace.
     pub namespace: String,
-    /// Whether [`crate::install_crds`] left some CRDs to be installed later.
-    pub has_deferred_crds: bool,
+    /// The namespaces that it works in.
+    pub scope: Scope,
+    /// What [`crate::install_crds`] has left to be done.
+    pub pending_crds: Arc<Mutex<PendingCrds>>,
+    /// Whether the platform gives each pod its user, and refuses one that names another.
+    pub platform_assigns_users: bool,
+    /// The cluster's address family, for a Kanidm that names none.
+    pub ip_family: IpFamily,
     /// The image that carries the agent: Kaniward's own.
     pub agent_image: String,
     /// When to pull it.

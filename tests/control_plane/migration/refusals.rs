@@ -36,7 +36,6 @@ fn every_obstacle_is_named_before_anything_changes() {
         let message = legacy.fail(arguments);
         for expected in [
             "a/ada: it has the finalizer example.com/hold",
-            "a/bob: the corrected CRD has no field spec.personAttributes.shoeSize",
             "b/ada: spec.credentialsTokenTtl",
             "kubectl delete validatingwebhookconfiguration kaniop-webhook",
             "Kaniop runs in pod b/kaniop-1",

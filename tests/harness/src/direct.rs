@@ -42,6 +42,7 @@ const NAMESPACED: &[Kind] = &[
     (KANIOP, "kanidmrestores", &["kanidmrestore"]),
     (KANIOP_ALPHA, "kanidmbackuprepositories", &["kanidmbackuprepository", "kbr"]),
     (KANIOP_ALPHA, "kanidmbackupschedules", &["kanidmbackupschedule", "kbs"]),
+    (KANIOP, "kanidmradiusservers", &["kanidmradiusserver", "krs"]),
     (KANIOP, "kanidmpersonaccounts", &["kanidmpersonaccount", "person"]),
     (KANIOP, "kanidmgroups", &["kanidmgroup", "kg"]),
     (KANIOP, "kanidmoauth2clients", &["kanidmoauth2client", "oauth2"]),

@@ -114,6 +114,12 @@ impl Installation {
         arguments.retain(|argument| !argument.contains("port="));
 
         let kubectl = plane.kubectl.new_namespace(NAMESPACE)?;
+        let roles = objects.iter().filter(|object| object["kind"] == "Role");
+        for namespace in
+            roles.filter_map(|role| role["metadata"]["namespace"].as_str()).filter(|name| *name != NAMESPACE)
+        {
+            kubectl.new_namespace(namespace)?;
+        }
         kubectl.send("apply --server-side", &json!({"apiVersion": "v1", "kind": "List", "items": objects}))?;
         let kubeconfig = plane.kubeconfig_for(NAMESPACE, NAMESPACE)?;
         Ok(Self { plane, program: program.as_ref().to_owned(), arguments, kubeconfig, balancer })

@@ -134,7 +134,7 @@ fn it_waits_and_names_each_cause_until_that_is_put_right() {
 }
 
 /// Writes a backup as Kaniop would without encryption. Returns its folder.
-fn put_kaniops(bucket: &Bucket, uid: &str, time: &str, file: &[u8]) -> String {
+pub fn put_kaniops(bucket: &Bucket, uid: &str, time: &str, file: &[u8]) -> String {
     let folder = format!("kanidm/v1/tenants/identity/clusters/{uid}/backups/{uid}");
     let key = format!("{folder}/payload/backup-{time}.json.gz");
     let manifest = json!({

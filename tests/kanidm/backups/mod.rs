@@ -1,7 +1,7 @@
 //! Backups and restores of real data, and what their tests share.
 
 pub mod bench;
-mod bucket;
+pub mod bucket;
 pub mod coming_back;
 pub mod ldif;
 pub mod on_loopback;

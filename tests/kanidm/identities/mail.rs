@@ -43,23 +43,45 @@ impl Site {
         format!("idm.{}.svc.cluster.local", self.kubectl.namespace)
     }
 
-    /// Applies a Kanidm with a mail sender, and these fields. The sender waits for the Secret `relay`.
-    pub fn with_mail_sender(name: &str, spec: &Value) -> Self {
-        LazyLock::force(&MAILBOX);
+    /// A namespace whose TLS Secret is for that host.
+    pub fn reachable(name: &str) -> Self {
         let mut site = Self::new(name);
-        let domain = site.inner_host();
-        site.tls = TestCertificate::new(&domain).unwrap();
+        site.tls = TestCertificate::new(&site.inner_host()).unwrap();
         let tls = json!({"tls.crt": site.tls.certificate, "tls.key": site.tls.key, "ca.crt": site.tls.authority});
         site.kubectl.put_secret("idm-tls", &tls).unwrap();
+        site
+    }
+
+    pub fn apply_reachable(&self, spec: &Value) {
+        let domain = self.inner_host();
+        let own = json!({"domain": domain, "origin": format!("https://{domain}:8443")});
+        self.apply(&json!({"spec": merged(own, spec)}));
+    }
+
+    /// Stores the CA of the TLS Secret as `roots.pem` in the ConfigMap `roots`.
+    pub fn put_ca_bundle(&self) {
+        let data = json!({"roots.pem": self.tls.authority});
+        self.kubectl
+            .apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "roots"}, "data": data}))
+            .unwrap();
+    }
+
+    /// Applies a Kanidm with a mail sender, and these fields. The sender waits for the Secret `relay`.
+    pub fn with_mail_sender(name: &str, spec: &Value) -> Self {
+        let site = Self::reachable(name);
+        site.apply_with_mail_sender(spec);
+        site
+    }
+
+    pub fn apply_with_mail_sender(&self, spec: &Value) {
+        LazyLock::force(&MAILBOX);
         let sender = json!({
             "relay": format!("smtps://{LAB_NODE}"),
             "fromAddress": "idm@example.com",
             "credentialsSecret": {"name": "relay"},
             "queuePollIntervalSeconds": 1,
         });
-        let own = json!({"domain": domain, "origin": format!("https://{domain}:8443"), "mailSender": sender});
-        site.apply(&json!({"spec": merged(own, spec)}));
-        site
+        self.apply_reachable(&merged(json!({"mailSender": sender}), spec));
     }
 
     pub fn start_mail_sender(&self) {
@@ -103,8 +125,22 @@ fn the_mail_sender_delivers_follows_its_login_and_goes_with_its_field() {
 
 fn an_invitation_is_mailed_once_whatever_fails_after_it_and_again_on_request() {
     let mut site = Site::with_mail_sender("invitation", &json!({}));
+    // Only the bundle makes the sender trust Kanidm.
+    site.kubectl.patch("secret/idm-tls", &json!({"data": {"ca.crt": null}})).unwrap();
+    site.change(&json!({"mailSender": {"caBundleRef": {"name": "roots", "key": "roots.pem"}}}));
+    site.kubectl.put_secret("relay", &json!({"username": "other", "password": "other"})).unwrap();
+    assert!(site.await_condition("MailSenderReady", "CaBundleMissing").contains(r#"ConfigMap "roots""#));
+    site.put_ca_bundle();
     site.start_mail_sender();
+
+    let before = sender_state(&site);
     site.alone(invite_across_a_change_of_leader);
+    assert_eq!(sender_state(&site), before, "a restart of the operator leaves the pod and its token alone");
+}
+
+fn sender_state(site: &Site) -> [String; 2] {
+    let pods = site.run("get pods -l mail-sender=idm -o jsonpath={..metadata.uid}{..restartCount}");
+    [pods, site.secret("idm-mail-sender-config", "mail-sender.toml")]
 }
 
 fn invite_across_a_change_of_leader(site: &Site, operator: &Kubectl) {

@@ -125,7 +125,7 @@ impl Site {
     }
 }
 
-fn stateful_set(spec: &Value, count: usize) -> Value {
+pub fn stateful_set(spec: &Value, count: usize) -> Value {
     let retention = json!({"whenDeleted": "Delete", "whenScaled": "Delete"});
     let mut set = merged(
         sample("StatefulSet"),

@@ -8,6 +8,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
+    backups::{
+        bucket::{Bucket, schedule},
+        coming_back::put_kaniops,
+    },
     cluster::{ADMIN_SECRET, IDM, IMAGE, PODS, RESYNC, Site, install, merged, replicas},
     identities::{held, ready, target},
 };
@@ -17,6 +21,8 @@ crate::tests![
     one_server_keeps_its_data_passwords_secrets_and_version,
     replication_goes_on_while_three_servers_are_replaced,
     an_empty_replica_is_filled,
+    the_way_back_keeps_the_data_and_so_does_a_second_move,
+    backups_carry_on_and_one_from_before_the_move_restores,
     a_server_on_ephemeral_storage_is_managed_and_never_replaced,
     ; alone: one_helm_upgrade_moves_a_release_with_the_legacy_crd,
 ];
@@ -175,6 +181,82 @@ fn replication_goes_on_while_three_servers_are_replaced() {
     assert_ne!(site.run("get service idm -o jsonpath={.spec.clusterIP}"), "None");
     assert_eq!(site.events("NodeRefreshed"), "");
     site.assert_replicates("after");
+}
+
+fn backups_carry_on_and_one_from_before_the_move_restores() {
+    let bucket = Bucket::start();
+    let site = Site::by_kaniop("inherited-backups", 1, &json!({}));
+    let first = site.pod_uid(PODS[0]);
+    let sidecar = json!({"name": "data-mover-transport", "image": "lab.local/busybox:1", "restartPolicy": "Always"});
+    let pod = json!({"initContainers": [sidecar], "terminationGracePeriodSeconds": 2});
+    site.kubectl.patch("statefulset/idm-main", &json!({"spec": {"template": {"spec": pod}}})).unwrap();
+    until("the sidecar", || Ok(site.is_pod_ready(PODS[0]) && site.pod_uid(PODS[0]) != first)).unwrap();
+
+    // What a restore from the bucket leaves: the decrypted file, and an admin Secret with two labels.
+    let file = site.export_by_hand(PODS[0]);
+    let payload = site.volume("kanidm-data-idm-main-0").join("source-payload.json.gz");
+    std::fs::write(&payload, &file).unwrap();
+    let labels = json!({"app.kubernetes.io/name": null, "app.kubernetes.io/instance": null, "app.kubernetes.io/managed-by": null});
+    site.kubectl
+        .patch(&format!("secret/{ADMIN_SECRET}"), &json!({"metadata": {"labels": labels, "ownerReferences": null}}))
+        .unwrap();
+
+    let uid = site.kubectl.text(IDM, "/metadata/uid").unwrap();
+    let manifest = format!("{}/manifest.json", put_kaniops(&bucket, &uid, "2026-03-14T01:25:00Z", &file));
+    let spec = json!({"backupId": uid, "kanidmRef": {"name": "idm", "uid": uid}, "repositoryRef": {"name": "vault"}, "manifestKey": manifest});
+    let metadata = json!({"name": "kb-earlier", "finalizers": ["kanidmbackups.kaniop.rs/finalizer"]});
+    bucket.apply(&site, &json!({}));
+    let keeps_one = json!({"retention": {"keepLast": 1, "daily": 0, "weekly": 0, "monthly": 0, "minAge": "0h"}});
+    for object in [
+        schedule(&keeps_one),
+        json!({"apiVersion": "kaniop.rs/v1alpha1", "kind": "KanidmBackup", "metadata": metadata, "spec": spec}),
+    ] {
+        site.kubectl.send("create", &object).unwrap();
+    }
+    site.create_person(PODS[0], "later");
+
+    site.hand_over();
+    site.await_takeover();
+    site.await_condition("AdminPasswordsValid", "Tested");
+    assert_eq!(site.run("get pod idm-main-0 -o jsonpath={.spec.initContainers[*].name}"), "kaniward-agent");
+    assert!(!payload.exists());
+    let options = "-o jsonpath={..annotations.argocd\\.argoproj\\.io/sync-options}";
+    assert_eq!(
+        site.run(&format!("get secret/{ADMIN_SECRET} pvc/kanidm-data-idm-main-0 {options}")),
+        ["Prune=false,Delete=false"; 2].join(" ")
+    );
+    site.await_backup();
+    assert_eq!(site.events("BackupFailed"), "");
+    assert!(bucket.manifests().len() == 2 && bucket.manifests().contains(&manifest));
+
+    site.complete(&site.restore("rewind", &json!({"backupRef": {"name": "kb-earlier"}})));
+    site.assert_witness(PODS[0]);
+    assert!(!site.has_person(PODS[0], "later").unwrap());
+    site.run("delete kanidmbackup kb-earlier");
+    assert!(bucket.manifests().contains(&manifest));
+}
+
+fn the_way_back_keeps_the_data_and_so_does_a_second_move() {
+    let site = Site::by_kaniop("returning", 1, &json!({}));
+    site.hand_over();
+    site.await_takeover();
+    site.create_person(PODS[0], "meanwhile");
+
+    // The pause stands in for stopping Kaniward.
+    site.run(&format!("annotate {IDM} kaniop.rs/paused=true"));
+    site.await_condition("Progressing", "Paused");
+    site.run("delete statefulsets,services,poddisruptionbudgets -l kanidm.kaniop.rs/cluster=idm");
+    site.kubectl.await_gone(&format!("pod/{}", PODS[0])).unwrap();
+    let set = kaniop::stateful_set(&site.kubectl.get(IDM).unwrap()["spec"], 1);
+    site.kubectl.send(APPLY, &site.owned(set, IDM)).unwrap();
+    until("Kaniop's pod", || Ok(site.is_pod_ready(PODS[0]))).unwrap();
+    site.assert_witness(PODS[0]);
+
+    let kaniops = site.pod_uid(PODS[0]);
+    site.hand_over();
+    site.kubectl.await_that(&format!("pod/{}", PODS[0]), |pod| pod["metadata"]["uid"] != kaniops).unwrap();
+    site.await_takeover();
+    site.await_person(PODS[0], "meanwhile");
 }
 
 fn an_empty_replica_is_filled() {

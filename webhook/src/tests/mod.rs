@@ -156,7 +156,7 @@ async fn a_deletion_needs_consent_on_the_stored_object() {
     assert!(
         denial(Fake::default(), &collection)
             .await
-            .contains("`kubectl annotate kanidm idm -n identity kaniop.rs/allow-delete=true --overwrite`")
+            .contains("`kubectl annotate kanidm idm -n identity kaniop.rs/allow-delete=true --overwrite --field-manager=flux-client-side-apply`")
     );
     assert!(
         denial(Fake::default(), &review("delete-crd", &json!({})))

@@ -231,7 +231,13 @@ mod tests {
     }
 
     fn issued(id: &str, label: &str) -> IssuedToken {
-        IssuedToken { token_id: id.to_owned(), label: label.to_owned(), purpose: Some(Purpose::Readonly), expiry: None }
+        IssuedToken {
+            token_id: id.to_owned(),
+            label: label.to_owned(),
+            purpose: Some(Purpose::Readonly),
+            issued_at: 0,
+            expiry: None,
+        }
     }
 
     #[test]

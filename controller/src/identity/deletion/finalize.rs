@@ -2,20 +2,15 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{
-    api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
 use kaniward_api::{
-    GROUP, Kanidm,
     annotations::{self, RECORD},
     identity::{KanidmKey, Kind, record::Record},
-    rules::syntax::OBJECT_NAME,
     tenancy::Access,
 };
 use kaniward_client::kanidm::entries;
 use kaniward_directory::Entry;
 use kaniward_index::Identity;
-use kube::{CustomResourceExt, ResourceExt, runtime::events::EventType};
+use kube::{ResourceExt, runtime::events::EventType};
 use tokio::time::Instant;
 
 use super::decide::{Intent, KeptBecause, Verdict};
@@ -175,30 +170,11 @@ fn were_parents_just_checked(pass: &Pass) -> bool {
     checked.contains_key(&parents_key(&pass.identity))
 }
 
-/// Whether the resource's namespace or CRD, or its Kanidm or the namespace or CRD of that, is going or gone.
-///
-/// They are read from the API server, since the index may be behind.
 async fn is_parent_deleted(pass: &Pass) -> Result<bool, Error> {
     let identity = &pass.identity;
-    let kanidm = &identity.target.kanidm;
-    // No Kanidm can have such a name, and it must not go into a URL.
-    if !OBJECT_NAME.accepts(&kanidm.name) || !OBJECT_NAME.accepts(&kanidm.namespace) {
-        return Ok(true);
-    }
-    let own_crd = format!("{}.{GROUP}", identity.kind.resource().plural);
-    let namespaces = pass.kube.cluster_wide::<Namespace>();
-    let crds = pass.kube.cluster_wide::<CustomResourceDefinition>();
-    let kanidms = pass.kube.namespaced::<Kanidm>(&kanidm.namespace);
-    let parents = tokio::try_join!(
-        namespaces.get_metadata(identity.namespace()),
-        namespaces.get_metadata(&kanidm.namespace),
-        crds.get_metadata(&own_crd),
-        crds.get_metadata(Kanidm::crd_name()),
-        kanidms.get_metadata(&kanidm.name),
-    )?;
-    let is_any_deleted = <[_; 5]>::from(parents)
-        .into_iter()
-        .any(|parent| parent.is_none_or(|parent| parent.deletion_timestamp.is_some()));
+    let resource = identity.kind.resource();
+    let is_any_deleted =
+        finalizers::is_parent_deleted(&pass.kube, &resource, identity.namespace(), &identity.target.kanidm).await?;
     if !is_any_deleted {
         locked(&pass.controller.parents_checked).insert(parents_key(identity), Instant::now());
     }

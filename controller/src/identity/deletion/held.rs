@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kaniward_api::{
-    annotations::CONFIRM_DELETIONS,
+    annotations::{self, CONFIRM_DELETIONS},
     identity::{KanidmKey, Target},
 };
 use kaniward_certs::digest;
@@ -134,12 +134,9 @@ fn code(held: &[ObjectMeta]) -> String {
 fn waiting(kanidm: &KanidmKey, held: &[ObjectMeta], refusal: Option<String>) -> Blocker {
     let mut resources: Vec<_> = held.iter().map(departure::resource).collect();
     resources.sort_unstable();
-    let confirm = format!(
-        "To delete exactly those, run `kubectl annotate kanidm {} -n {} --overwrite {CONFIRM_DELETIONS}={}`",
-        kanidm.name,
-        kanidm.namespace,
-        code(held)
-    );
+    let target = format!("kanidm {} -n {}", kanidm.name, kanidm.namespace);
+    let confirm =
+        format!("To delete exactly those, run `{}`", annotations::command(&target, CONFIRM_DELETIONS, &code(held)));
     let message = format!(
         "The brake has kept the entries of {} deleted resources, and they still work. To keep them, bring the resources \
          back. {}. They are {}",

@@ -174,6 +174,7 @@ pub fn render(
     let to_map = |pairs: [(&str, &str); 3]| Some(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
     let metadata = ObjectMeta { labels: to_map(labels), annotations: to_map(annotations), ..ObjectMeta::default() };
     let mut departure = Secret { metadata, data, ..Secret::default() };
+    departure.annotations_mut().extend(annotations::missing_for_argo_cd(&ObjectMeta::default()));
     departure.labels_mut().extend(mark.map(|mark| (DELETION.to_owned(), mark.label().to_owned())));
     Some(departure)
 }

@@ -57,6 +57,14 @@ pub async fn note_group(pass: Pass<'_>, claim: &PersistentVolumeClaim, sets: &[S
     Ok(())
 }
 
+/// Annotates the claims, which outlive the Kanidm. Doing it in their template would recreate the StatefulSets.
+pub async fn keep_from_argo_cd(pass: Pass<'_>, claims: &[PersistentVolumeClaim]) -> Result<(), Error> {
+    for claim in claims {
+        pass.api::<PersistentVolumeClaim>().keep_from_argo_cd(&claim.metadata).await?;
+    }
+    Ok(())
+}
+
 /// Raises each claim's request to the template's. Returns what keeps any from having that much.
 pub async fn grow(pass: Pass<'_>, claims: &[&PersistentVolumeClaim]) -> Option<Blocker> {
     let mut blockers = vec![];

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kaniward_api::{
+    annotations::missing_for_argo_cd,
     backup::{self, SNAPSHOT_KIND},
     names::{self, FIELD_MANAGER},
 };
@@ -79,14 +80,19 @@ pub async fn run_schedule(
         pruned =
             pruned.and(pass.untyped(&backup::snapshots()).delete(&surplus.metadata, DeleteParams::default()).await);
     }
+    for scheduled in all.iter().filter(|snapshot| snapshot.domain.is_some()) {
+        pruned = pruned.and(pass.untyped(&backup::snapshots()).keep_from_argo_cd(&scheduled.metadata).await);
+    }
     if policy.is_due(&all, state.now) {
         let Some(node) = state.backup_source() else {
             return Ok(Some(Blocker::new("NoMember", "A snapshot is due, and no server is Ready")));
         };
+        let mut annotations = missing_for_argo_cd(&ObjectMeta::default());
+        annotations.insert(DOMAIN.to_owned(), policy.domain.to_owned());
         let metadata = ObjectMeta {
             name: Some(format!("{}-{}", pass.kanidm.names().0, state.now.strftime("%Y%m%d-%H%M%S"))),
             labels: Some(pass.kanidm.names().labels()),
-            annotations: Some([(DOMAIN.to_owned(), policy.domain.to_owned())].into()),
+            annotations: Some(annotations),
             ..ObjectMeta::default()
         };
         create(pass, &metadata, &names::claim(&node.name), settings.volume_snapshot_class_name.as_deref()).await?;

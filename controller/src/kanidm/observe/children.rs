@@ -17,7 +17,10 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::{kanidm::context::Pass, runtime::Error};
+use crate::{
+    kanidm::{context::Pass, render::BUDGET},
+    runtime::Error,
+};
 
 const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 const SECRET: &str = "Secret";
@@ -51,6 +54,8 @@ impl Children {
                 DEPLOYMENT => selector(&names.mail_sender_labels()),
                 // Only the published certificates are rendered. The other Secrets hold what cannot be made again.
                 SECRET => format!("{},{REPLICA_LABEL}", names.selector()),
+                // Ours must not stand beside one of the user's.
+                BUDGET => String::new(),
                 _ => names.selector(),
             };
             let objects = pass.untyped(&resource).list(&selector).await?;
@@ -67,6 +72,11 @@ impl Children {
     /// The mail sender's Deployment.
     pub fn deployment(&self) -> Option<Deployment> {
         typed(self.of_kind(DEPLOYMENT).next()?).ok()
+    }
+
+    /// Every PodDisruptionBudget in the namespace.
+    pub fn budgets(&self) -> Vec<PodDisruptionBudget> {
+        self.of_kind(BUDGET).flat_map(typed).collect()
     }
 
     pub fn service(&self, name: &str) -> Option<Service> {

@@ -163,7 +163,7 @@ fn node(
         claim: observed.claim(&name).filter(|_| spec.persistent_storage().is_some()).map(claims::summarize),
         certificate: reported.and_then(|text| peer_certificate(text.as_bytes())),
         published: secrets::bytes(published.as_ref(), CERTIFICATE_KEY).and_then(peer_certificate),
-        settings: render::server_config(spec, role, &host)? + &render::base_dn_comment(kanidm),
+        settings: render::server_config(spec, role, &host, observed.ip_family)? + &render::base_dn_comment(kanidm),
         config: String::new(),
         pending_order: observed.pending_orders.get(&name).cloned(),
         seed_failure: observed.seed_failures.get(&name).cloned(),

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{PersistentVolumeClaim, Pod},
 };
-use kaniward_api::{Finding, names, rules::peer_certificate};
+use kaniward_api::{Finding, kanidm::IpFamily, names, rules::peer_certificate};
 use kaniward_certs::Certificate;
 use kube::ResourceExt;
 
@@ -35,6 +35,8 @@ pub struct Observed {
     pub cordoned_pods: Vec<String>,
     /// The DNS domain of the Kubernetes cluster.
     pub cluster_domain: String,
+    /// Its address family.
+    pub ip_family: IpFamily,
     /// The claims that are not being deleted.
     pub claims: Vec<PersistentVolumeClaim>,
     /// The others. Each lasts only as long as its pod.
@@ -106,6 +108,7 @@ impl Observed {
             nodes: pods.keys().cloned().zip(answers).collect(),
             cordoned_pods: pods.values().filter(|pod| pass.context.is_cordoned(pod)).map(Pod::name_any).collect(),
             cluster_domain: pass.context.settings.cluster_domain.clone(),
+            ip_family: pass.context.settings.ip_family,
             children,
             pods,
             claims,
@@ -194,6 +197,7 @@ impl Observed {
             pods: BTreeMap::new(),
             cordoned_pods: vec![],
             cluster_domain: "cluster.local".to_owned(),
+            ip_family: IpFamily::Ipv4,
             claims: vec![],
             terminating_claims: vec![],
             pin: StoredPin { pin: <_>::default(), secret: ChildSecret::absent() },

@@ -1,9 +1,11 @@
-//! Starting from a repository's backup while no volume has data.
+//! Starting from a repository's backup, or from the database on a claim, while no volume has data.
 //!
 //! A Job finds the backup and hands it to the first server. From there on it is a restore like any other.
 
+use k8s_openapi::api::core::v1::Pod;
 use kaniward_api::task::{self, TaskResult, Wanted};
 use kaniward_certs::digest;
+use kube::ResourceExt;
 
 use super::{
     domain::{self, CLAIMS_UNASKED},
@@ -30,6 +32,23 @@ pub fn waiting_node(state: &ClusterState) -> Option<&Node> {
         && state.pin.history.restore.is_none()
         && domain::decide(state).blocker == Some(looking());
     state.wanted().next().filter(|_| is_waiting)
+}
+
+/// The claim is as old as the move to Kaniward, so it is no way back from a later loss.
+pub fn may_use_claim(pin: &Pin) -> bool {
+    pin.uuid.is_none() && pin.history.retired.is_empty()
+}
+
+/// A pod that has not ended, and can write to a claim.
+pub fn writer_of(claim: &str, pods: &[Pod]) -> Option<String> {
+    let can_write = |pod: &&Pod| {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        let mut claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        !matches!(phase, Some("Succeeded" | "Failed"))
+            && claims.any(|source| source.claim_name == claim && source.read_only != Some(true))
+    };
+    pods.iter().find(can_write).map(ResourceExt::name_any)
 }
 
 /// What to ask the repository. `annotation` is the value of `kaniop.rs/bootstrap-from`.
@@ -64,15 +83,16 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
     if let Some(failure) = node.last_failure() {
         return Some(Blocker::new(BLOCKED, format!("{} cannot restore the backup: {failure}", node.name)).into());
     }
-    let TaskResult { contents, stored, damaged, .. } = match answer {
+    let TaskResult { contents, stored, damaged, claim, .. } = match answer {
         Ok(found) => found.clone(),
         Err(blocker) => return Some(blocker.clone().into()),
     };
     let backup = stored?;
     // Like that of any restore, it starts with a time, so that a later one sorts later.
     let epoch = format!("{:.0}{EPOCH_SUFFIX}", state.now);
-    let note =
-        format!("No volume has data, so backup {} of {:.0} is restored on {}", backup.id, backup.created_at, node.name);
+    let bootstrap =
+        Bootstrap { epoch: epoch.clone(), backup_id: backup.id, made_at: backup.created_at, damaged, claim };
+    let note = format!("No volume has data, so {} is restored on {}", source(&bootstrap), node.name);
     let restore = Restore {
         node: node.name.clone(),
         checksum: contents.checksum,
@@ -80,19 +100,22 @@ pub fn decide(state: &ClusterState) -> Option<Decision> {
         earlier_epoch: epoch.clone(),
         withdrawn: false,
     };
-    let history = History {
-        restore: Some(restore),
-        epoch: Some(epoch.clone()),
-        bootstrap: Some(Bootstrap { epoch, backup_id: backup.id, made_at: backup.created_at, damaged }),
-        ..state.pin.history.clone()
-    };
+    let history =
+        History { restore: Some(restore), epoch: Some(epoch), bootstrap: Some(bootstrap), ..state.pin.history.clone() };
     Some(Action::Pin(Pin { history, ..state.pin.clone() }).because(BOOTSTRAPPING, note).into())
+}
+
+fn source(bootstrap: &Bootstrap) -> String {
+    match &bootstrap.claim {
+        Some(claim) => format!("the database of {:.0} on claim {claim}", bootstrap.made_at),
+        None => format!("backup {} of {:.0}", bootstrap.backup_id, bootstrap.made_at),
+    }
 }
 
 /// What the condition `Bootstrapped` says, once the data has come from a repository: all is well, or what was lost.
 pub fn outcome(pin: &Pin) -> Option<Result<String, Blocker>> {
     let bootstrap = pin.history.current_bootstrap().filter(|_| pin.history.restore.is_none())?;
-    let restored = format!("The data is that of backup {} of {:.0}", bootstrap.backup_id, bootstrap.made_at);
+    let restored = format!("The data is that of {}", source(bootstrap));
     Some(if bootstrap.damaged.is_empty() {
         Ok(restored)
     } else {

@@ -5,6 +5,7 @@
 pub mod accounts;
 pub mod appearance;
 pub mod bootstrap;
+pub mod budget;
 pub mod claims;
 pub mod deletion;
 pub mod domain;

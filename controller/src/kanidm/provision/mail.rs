@@ -5,6 +5,8 @@ use kaniward_api::{
     Finding, Kanidm,
     identity::Purpose,
     kanidm::{MailSender, MailSenderStatus},
+    radius::BundleKind,
+    repository::KeyRef,
     rules::check_mail_sender,
 };
 use kaniward_certs::digest;
@@ -26,7 +28,7 @@ use crate::{
         render::{self, Child, MAIL_SENDER_FILE},
         secrets::{self, labelled},
     },
-    runtime::{self, Error, conditions::Blocker, failure::Failure},
+    runtime::{self, Error, ca_bundle, conditions::Blocker, failure::Failure},
 };
 
 const TOKEN_LABEL: &str = "kanidm-mail-sender";
@@ -38,9 +40,14 @@ fn stored_token(observed: &Observed) -> Option<SecretString> {
 }
 
 /// The Deployment, once there is a configuration for it to start with.
-pub fn deployment(kanidm: &Kanidm, observed: &Observed) -> Option<Child> {
+pub fn deployment(pass: Pass<'_>, observed: &Observed) -> Option<Child> {
     let files = observed.mail.stored()?.data.iter().flatten().map(|(_, ByteString(bytes))| bytes);
-    Some(render::mail_deployment(kanidm, kanidm.spec.mail_sender.as_ref()?, &digest(files)))
+    Some(render::mail_deployment(
+        pass.kanidm,
+        &pass.context.settings,
+        pass.kanidm.spec.mail_sender.as_ref()?,
+        &digest(files),
+    ))
 }
 
 pub fn is_running(observed: &Observed) -> bool {
@@ -79,6 +86,12 @@ pub async fn ensure(
         return Err(blocker.into());
     }
     let login = relay_login(mail, secrets::read(pass, &mail.credentials_secret.name).await?.as_ref())?;
+    let authority = match &mail.ca_bundle_ref {
+        Some(KeyRef { name, key }) => {
+            Some(ca_bundle::read(&pass.context.kube, pass.namespace(), BundleKind::ConfigMap, name, key).await?)
+        }
+        None => observed.tls.authority.clone(),
+    };
     let token = stored_token(observed);
     let entry = match &token {
         Some(token) => operator.acting_as(token.clone()).query(entries::whoami()).await?,
@@ -93,7 +106,7 @@ pub async fn ensure(
         operator.execute(groups::add_member(MESSAGE_SENDERS, &account)).await?;
     }
     let mut store = async |token: &SecretString| {
-        let files = render::mail_config(&kanidm.spec, mail, token, &login, observed.tls.authority.as_deref())?;
+        let files = render::mail_config(&kanidm.spec, mail, token, &login, authority.as_deref())?;
         let mut secret = labelled(kanidm, "mail-sender", files);
         secret.labels_mut().extend(kanidm.names().mail_sender_labels());
         if observed.mail.needs_adoption(kanidm) || observed.mail.stored().is_none_or(|old| old.data != secret.data) {

@@ -126,7 +126,10 @@ pub async fn run(
         Err(error) => result.failures.push(format!("Maintaining the API tokens: {error}")),
     }
     if let Some(pod) = observed.pods.get(&node.report.pod).and_then(|pod| pod.spec.as_ref()) {
-        let security_context = pod.security_context.clone().unwrap_or_default();
+        // The user that a platform has assigned may be refused in another cluster.
+        let spec = &pass.kanidm.spec;
+        let context = if spec.has_assigned_user() { &spec.security_context } else { &pod.security_context };
+        let security_context = context.clone().unwrap_or_default();
         if let Err(error) = observed.admin.record(pass, pods::server_image(pod), &security_context).await {
             result.failures.push(format!("Noting the image on the admin Secret: {error}"));
         }

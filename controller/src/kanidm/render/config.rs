@@ -18,9 +18,9 @@ const POLL_INTERVAL: u32 = 2;
 /// The settings of a server, to which its agent adds the peers. Kanidm 1.9 to 1.11 know every key.
 ///
 /// Replication is on even for a single server, so that its certificate is there before it is needed.
-pub fn server_config(spec: &KanidmSpec, role: Role, host: &str) -> Result<String, Error> {
+pub fn server_config(spec: &KanidmSpec, role: Role, host: &str, cluster_family: IpFamily) -> Result<String, Error> {
     let paths = Paths::under("/");
-    let any: IpAddr = match spec.ip_family.unwrap_or_default() {
+    let any: IpAddr = match spec.ip_family.unwrap_or(cluster_family) {
         IpFamily::Ipv4 => Ipv4Addr::UNSPECIFIED.into(),
         IpFamily::Ipv6 => Ipv6Addr::UNSPECIFIED.into(),
     };

@@ -75,7 +75,7 @@ pub fn init(spec: &KanidmSpec, group: &ReplicaGroup, image: &str, pull_policy: O
 
 /// Applies the user's entry called `name` to `ours`, and returns the user's other entries.
 fn patch(ours: &mut Value, name: &str, entries: Option<&[Container]>, arguments: &[&str]) -> Vec<Value> {
-    let entries = entries.unwrap_or_default().iter().filter(|entry| entry.name != layout::KANIOP_INIT_CONTAINER);
+    let entries = entries.unwrap_or_default().iter().filter(|entry| !layout::is_kaniops_init_container(&entry.name));
     let (patches, others): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.name == name);
     for patch in patches {
         json_patch::merge(ours, &json!(patch));

@@ -64,7 +64,9 @@ pub fn job_spec(kanidm: &Kanidm, settings: &Settings, arguments: &[&str], mounts
     });
     json_patch::merge(&mut pod, &own);
     mount(&mut pod, mounts);
-    job_of(json!({"metadata": {"labels": {JOB_FOR: kanidm.names().0}}, "spec": pod}))
+    let mut template = json!({"metadata": {"labels": {JOB_FOR: kanidm.names().0}}, "spec": pod});
+    spec.job_pod_metadata().inspect(|metadata| metadata.add_to(&mut template));
+    job_of(template)
 }
 
 /// The spec of a Job that runs a pod template until its agent has given a verdict.
@@ -89,7 +91,7 @@ pub(super) fn mount(pod: &mut Value, mounts: impl IntoIterator<Item = Mount>) {
 }
 
 /// Adds to a list that may be absent, and leaves it so if there is nothing to add.
-pub(super) fn append(list: &mut Value, items: impl IntoIterator<Item = Value>) {
+pub fn append(list: &mut Value, items: impl IntoIterator<Item = Value>) {
     for item in items {
         match list {
             Value::Array(list) => list.push(item),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::child::Child;
-use crate::runtime::Error;
+use crate::runtime::{Error, Settings};
 
 pub const MAIL_SENDER_FILE: &str = "mail-sender.toml";
 const CLIENT_FILE: &str = "client.toml";
@@ -65,13 +65,14 @@ fn schedule(seconds: i32) -> String {
 }
 
 /// `config` is a digest of its files, which it reads only at start.
-pub fn mail_deployment(kanidm: &Kanidm, mail: &MailSender, config: &str) -> Child {
+pub fn mail_deployment(kanidm: &Kanidm, settings: &Settings, mail: &MailSender, config: &str) -> Child {
     let names = kanidm.names();
     let spec = &kanidm.spec;
     let mut context = spec.security_context.clone().unwrap_or_default();
-    for id in [&mut context.run_as_user, &mut context.run_as_group] {
-        *id = id.filter(|id| *id != 0).or(Some(NOBODY));
-    }
+    let has_assigned_user = settings.platform_assigns_users || spec.has_assigned_user();
+    context.run_as_user = context.run_as_user.filter(|id| *id != 0).or((!has_assigned_user).then_some(NOBODY));
+    // OpenShift leaves an assigned user in the group root, and admits any other.
+    context.run_as_group = context.run_as_group.filter(|id| *id != 0).or(Some(NOBODY));
     let container = json!({
         "name": "kanidm-mail-sender",
         "image": mail.image(spec.image()),
@@ -95,6 +96,8 @@ pub fn mail_deployment(kanidm: &Kanidm, mail: &MailSender, config: &str) -> Chil
     });
     let labels = names.mail_sender_labels();
     let annotations = json!({"kanidm.kaniop.rs/config-hash": format!("{config:.16}")});
+    let mut template = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": pod});
+    mail.pod_metadata.as_ref().or(spec.pod_metadata.as_ref()).inspect(|metadata| metadata.add_to(&mut template));
     let object = json!({"spec": {
         // Two would send each message twice.
         "replicas": 1,
@@ -102,7 +105,7 @@ pub fn mail_deployment(kanidm: &Kanidm, mail: &MailSender, config: &str) -> Chil
         // It has no probe, and quits at once if it cannot start.
         "minReadySeconds": 5,
         "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+        "template": template,
     }});
     let mut child = Child::new(kanidm, "Deployment", names.mail_sender(), object);
     child.object["metadata"]["labels"] = json!(labels);

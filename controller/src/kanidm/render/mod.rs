@@ -23,7 +23,7 @@ use serde_json::json;
 
 pub use child::Child;
 pub use config::{base_dn_comment, server_config};
-pub use job::{Mount, job_spec, task_argument};
+pub use job::{Mount, append, job_spec, task_argument};
 pub use mail::{MAIL_SENDER_FILE, mail_config, mail_deployment};
 pub use stateful_set::{CLAIM_TEMPLATE_HASH, GROUP_SPEC, POD_HASH, pod_hash};
 
@@ -74,7 +74,9 @@ pub fn children(
     children.extend(routing::services(kanidm, endpoints));
     children.extend(groups.iter().flat_map(|group| routing::pod_services(kanidm, group)));
     children.extend(groups.iter().map(|group| stateful_set::stateful_set(kanidm, settings, group)));
-    children.extend((groups.iter().map(|group| group.replicas).sum::<i32>() > 1).then(|| disruption_budget(kanidm)));
+    let has_several = groups.iter().map(|group| group.replicas).sum::<i32>() > 1;
+    let wants_budget = kanidm.spec.pod_disruption_budget.and_then(|budget| budget.enabled) != Some(false);
+    children.extend((has_several && wants_budget).then(|| disruption_budget(kanidm)));
     children.extend(routing::ingresses(kanidm));
     children.extend(routing::gateway(kanidm));
     children
@@ -93,6 +95,8 @@ fn certificate_secret(kanidm: &Kanidm, pod: &str, certificate: &str) -> Child {
     Child::new(kanidm, "Secret", names::certificate_secret(pod), object)
 }
 
+pub const BUDGET: &str = "PodDisruptionBudget";
+
 fn disruption_budget(kanidm: &Kanidm) -> Child {
     let spec = json!({
         "selector": {"matchLabels": kanidm.names().labels()},
@@ -100,5 +104,5 @@ fn disruption_budget(kanidm: &Kanidm) -> Child {
         // An unready pod serves nobody, and must not hold up the drain of its node.
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     });
-    Child::new(kanidm, "PodDisruptionBudget", kanidm.names().0.to_owned(), json!({"spec": spec}))
+    Child::new(kanidm, BUDGET, kanidm.names().0.to_owned(), json!({"spec": spec}))
 }

@@ -43,7 +43,7 @@ impl Access {
 
 /// A repository as a task names it, without what is only for the pod.
 pub fn for_task(repository: &RepositorySpec) -> RepositorySpec {
-    RepositorySpec { env: None, image_pull_secrets: None, ..repository.clone() }
+    RepositorySpec { env: None, image_pull_secrets: None, pod_metadata: None, ..repository.clone() }
 }
 
 fn argument(repository: &RepositorySpec, work: &Work) -> String {
@@ -80,9 +80,12 @@ pub fn pod_template(settings: &Settings, repository: &RepositorySpec, kanidm: Op
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });
+    let has_assigned_user =
+        settings.platform_assigns_users || kanidm.is_some_and(|kanidm| kanidm.spec.has_assigned_user());
+    let user = (!has_assigned_user).then_some(USER);
     let mut template = json!({"spec": {
         "containers": [container],
-        "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "fsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": true, "runAsUser": user, "fsGroup": user, "seccompProfile": {"type": "RuntimeDefault"}},
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
     }});
@@ -92,6 +95,7 @@ pub fn pod_template(settings: &Settings, repository: &RepositorySpec, kanidm: Op
             template["spec"][field] = servers[field].clone();
         }
         template["metadata"]["labels"][JOB_FOR] = json!(kanidm.names().0);
+        kanidm.spec.job_pod_metadata().inspect(|metadata| metadata.add_to(&mut template));
     }
     let access = match work {
         Work::Answer(_) => Access::Answer,
@@ -134,6 +138,7 @@ pub fn grant(template: &mut Value, repository: &RepositorySpec, access: Access) 
     if identity.is_some() && repository.azure.is_some() {
         template["metadata"]["labels"]["azure.workload.identity/use"] = json!("true");
     }
+    repository.pod_metadata.iter().for_each(|metadata| metadata.add_to(template));
     let pod = &mut template["spec"];
     if let Some(account) = identity.and_then(|identity| identity.service_account_name.as_ref()) {
         pod["serviceAccountName"] = json!(account);

@@ -3,7 +3,7 @@
 use kaniward_api::{
     Kanidm,
     kanidm::{BackendTlsPolicy, Gateway, ReplicaGroup, Routing, expand_template},
-    layout::{HTTPS_PORT, LDAP_PORT, REPLICATION_PORT},
+    layout::{AGENT_PORT, HTTPS_PORT, LDAP_PORT, REPLICATION_PORT},
     names::{GROUP_LABEL, Map, POD_NAME_LABEL, REPLICA_LABEL, WRITABLE_LABEL},
 };
 use serde_json::{Value, json};
@@ -38,7 +38,13 @@ pub fn services(kanidm: &Kanidm, endpoints: &Endpoints) -> [Child; 2] {
         },
     });
     // A pod that is not Ready must still be found by the peers that will make it so.
-    let peers = json!({"spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": names.labels()}});
+    let peers = json!({"spec": {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": true,
+        "selector": names.labels(),
+        // A mesh lets only the listed ports through, and takes the protocol from the start of a name.
+        "ports": [port("https", HTTPS_PORT), port("tls-replication", REPLICATION_PORT), port("tls-agent", AGENT_PORT)],
+    }});
     [
         Child::new(kanidm, "Service", names.0.to_owned(), clients),
         Child::new(kanidm, "Service", names.peer_service(), peers),

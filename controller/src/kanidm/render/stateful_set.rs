@@ -14,6 +14,9 @@ pub const CLAIM_TEMPLATE_HASH: &str = "kanidm.kaniop.rs/claim-template-hash";
 /// On the StatefulSet: its group, which may have to run on after it has left the spec.
 pub const GROUP_SPEC: &str = "kanidm.kaniop.rs/replica-group";
 
+/// The cluster autoscaler keeps a node whose pod has an emptyDir on disk, unless this lists it. The data's is never listed.
+const EVICTABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+
 /// Stands in for the agent's image in [`POD_HASH`], so that an operator upgrade restarts nothing.
 /// Change it when the controller can no longer work with older agents.
 const AGENT_REVISION: &str = "agent-1";
@@ -35,6 +38,15 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
     let mut pod_labels = labels.clone();
     pod_labels.extend((!group.is_read_only()).then(|| (WRITABLE_LABEL.to_owned(), true.to_string())));
 
+    let mut template = json!({
+        "metadata": {"labels": pod_labels, "annotations": {POD_HASH: pod_hash(kanidm, group)}},
+        "spec": pod_spec(kanidm, group, &settings.agent_image, settings.agent_image_pull_policy.as_deref()),
+    });
+    spec.pod_metadata.iter().for_each(|metadata| metadata.add_to(&mut template));
+    let pod_annotations = &mut template["metadata"]["annotations"];
+    pod_annotations["kubectl.kubernetes.io/default-container"] = json!(layout::SERVER_CONTAINER);
+    let evictable = [Some(layout::BIN_VOLUME), pod_annotations[EVICTABLE_VOLUMES].as_str()];
+    pod_annotations[EVICTABLE_VOLUMES] = json!(evictable.into_iter().flatten().collect::<Vec<_>>().join(","));
     let object = json!({
         "metadata": {"labels": labels, "annotations": annotations},
         "spec": {
@@ -47,16 +59,7 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
             "minReadySeconds": spec.min_ready_seconds,
             "volumeClaimTemplates": claims,
-            "template": {
-                "metadata": {
-                    "labels": pod_labels,
-                    "annotations": {
-                        POD_HASH: pod_hash(kanidm, group),
-                        "kubectl.kubernetes.io/default-container": layout::SERVER_CONTAINER,
-                    },
-                },
-                "spec": pod_spec(kanidm, group, &settings.agent_image, settings.agent_image_pull_policy.as_deref()),
-            },
+            "template": template,
         },
     });
     Child::new(kanidm, "StatefulSet", names.stateful_set(&group.name), object)
@@ -64,7 +67,10 @@ pub fn stateful_set(kanidm: &Kanidm, settings: &Settings, group: &ReplicaGroup) 
 
 /// The value of [`POD_HASH`] for a group's pods.
 pub fn pod_hash(kanidm: &Kanidm, group: &ReplicaGroup) -> String {
-    hash(pod_spec(kanidm, group, AGENT_REVISION, None))
+    let mut pod = pod_spec(kanidm, group, AGENT_REVISION, None);
+    // A mesh, for one, reads labels and annotations only when a pod is created.
+    kanidm.spec.pod_metadata.iter().for_each(|metadata| metadata.add_to(&mut pod));
+    hash(pod)
 }
 
 fn hash(value: Value) -> String {

@@ -14,7 +14,10 @@ fn sample(name: &str) -> Kanidm {
 pub fn settings(agent_image: &str) -> Settings {
     Settings {
         namespace: String::new(),
-        has_deferred_crds: false,
+        scope: <_>::default(),
+        pending_crds: <_>::default(),
+        platform_assigns_users: false,
+        ip_family: <_>::default(),
         agent_image: agent_image.to_owned(),
         agent_image_pull_policy: None,
         cluster_domain: "cluster.local".to_owned(),
@@ -109,7 +112,7 @@ fn no_text_breaks_out_of_its_toml_value() {
         spec.domain = text.to_owned();
         spec.origin = Some(text.to_owned());
         mail.from_address = text.to_owned();
-        let server = server_config(&spec, kaniward_api::kanidm::Role::WriteReplica, text).unwrap();
+        let server = server_config(&spec, kaniward_api::kanidm::Role::WriteReplica, text, <_>::default()).unwrap();
         let sender = mail_config(&spec, &mail, &text.into(), &[text, text].map(Into::into), None).unwrap().remove(0).1;
         [server.as_str(), secrecy::ExposeSecret::expose_secret(&sender)]
             .map(|file| file.parse::<toml::Table>().unwrap())

@@ -5,12 +5,11 @@
 use k8s_openapi::{
     ByteString,
     api::core::v1::{PodSecurityContext, Secret},
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kaniward_api::{
     Kanidm,
     annotations::{self, ADOPT_ADMIN_SECRET, INSTANCE_ID, RECORDED_IMAGE, RECORDED_SECURITY_CONTEXT},
-    names::Map,
+    names::{CLUSTER_LABEL, Map, SECRET_TYPE_LABEL},
 };
 use kaniward_certs::digest;
 use kaniward_client::agent::Account;
@@ -28,6 +27,10 @@ use crate::{
 const RECORD_MANAGER: &str = "record.kanidms.kaniop.rs";
 /// A digest of the recorded annotations, which differs when one of them must be removed.
 const RECORD_HASH: &str = "kaniop.rs/record-hash";
+
+/// External Secrets puts this on every Secret that it writes, also on one that it does not own.
+const EXTERNAL_SECRETS_LABEL: &str = "reconcile.external-secrets.io/managed";
+const SECRET_TYPE: &str = "admin-passwords";
 
 pub struct AdminSecret(pub Option<Secret>);
 
@@ -64,11 +67,9 @@ impl AdminSecret {
         let secret = self.0.as_ref()?;
         let owner = other_controller(&secret.metadata)?;
         let message = format!(
-            "Secret {} belongs to {} {}, so its passwords are not replaced. Run `kanidmd scripting recover-account` \
+            "Secret {} belongs to {owner}, so its passwords are not replaced. Run `kanidmd scripting recover-account` \
              in the pod and store the result at its source",
             secret.name_any(),
-            owner.kind,
-            owner.name,
         );
         Some(Blocker::new("AdminSecretManagedElsewhere", message))
     }
@@ -102,9 +103,10 @@ impl AdminSecret {
                 .collect();
             pass.api().patch(&name, &json!({"data": data}), mode).await?
         } else {
-            let mut secret = labelled(pass.kanidm, "admin-passwords", data);
+            let mut secret = labelled(pass.kanidm, SECRET_TYPE, data);
             secret.metadata.name = Some(name);
             secret.annotations_mut().extend(instance_id(pass.kanidm));
+            secret.annotations_mut().extend(annotations::missing_for_argo_cd(&ObjectMeta::default()));
             pass.api().create(&secret, mode).await?
         };
         if mode == Mode::Real {
@@ -115,16 +117,21 @@ impl AdminSecret {
 
     /// Marks a Secret that the Kanidm owns as that Kanidm's, and removes the owner, so that it outlives the resource.
     pub async fn detach(&mut self, pass: Pass<'_>) -> Result<(), Error> {
-        let Some(secret) = self.0.as_ref().filter(|secret| Ownership::of(&secret.metadata, pass.kanidm).is_current())
-        else {
+        let is_own = |secret: &&Secret| {
+            Ownership::of(&secret.metadata, pass.kanidm).is_current() || is_labelled_for(&secret.metadata, pass.kanidm)
+        };
+        let Some(secret) = self.0.as_ref().filter(is_own) else {
             return Ok(());
         };
         let mut owners = secret.owner_references().to_vec();
         owners.retain(|owner| Some(&owner.uid) != pass.kanidm.metadata.uid.as_ref());
+        let mut marks = annotations::missing_for_argo_cd(&secret.metadata);
+        marks.extend(instance_id(pass.kanidm));
         let metadata = json!({
             "resourceVersion": secret.resource_version(),
             "ownerReferences": owners,
-            "annotations": Map::from_iter(instance_id(pass.kanidm)),
+            "labels": pass.kanidm.names().labels(),
+            "annotations": marks,
         });
         self.0 = Some(pass.api().patch(&secret.name_any(), &json!({"metadata": metadata}), Mode::Real).await?);
         Ok(())
@@ -139,6 +146,9 @@ impl AdminSecret {
         let Some(secret) = owned.stored() else {
             return Ok(());
         };
+        if self.made_for(pass.kanidm).is_some() {
+            pass.api::<Secret>().keep_from_argo_cd(&secret.metadata).await?;
+        }
         let service = self.made_for(pass.kanidm).and(pass.kanidm.spec.service.as_ref());
         let mut record: Map = service.and_then(|service| service.annotations.clone()).unwrap_or_default();
         record.extend(instance_id(pass.kanidm));
@@ -157,10 +167,43 @@ impl AdminSecret {
 }
 
 /// A controller such as a secret store, which would undo whatever we write.
-fn other_controller(secret: &ObjectMeta) -> Option<&OwnerReference> {
-    secret.owner_references.iter().flatten().find(|owner| owner.controller == Some(true) && owner.kind != "Kanidm")
+fn other_controller(secret: &ObjectMeta) -> Option<String> {
+    let mut owners = secret.owner_references.iter().flatten();
+    let owner = owners.find(|owner| owner.controller == Some(true) && owner.kind != "Kanidm");
+    let is_external = secret.labels.as_ref().is_some_and(|labels| labels.contains_key(EXTERNAL_SECRETS_LABEL));
+    owner.map(|owner| format!("{} {}", owner.kind, owner.name)).or(is_external.then(|| "External Secrets".to_owned()))
+}
+
+/// Whether a Secret without an owner is labelled as this Kanidm's admin Secret. A restore can leave it with no more.
+fn is_labelled_for(secret: &ObjectMeta, kanidm: &Kanidm) -> bool {
+    let label = |key| secret.labels.as_ref()?.get(key).map(String::as_str);
+    secret.owner_references.iter().flatten().next().is_none()
+        && label(CLUSTER_LABEL) == Some(kanidm.names().0)
+        && label(SECRET_TYPE_LABEL) == Some(SECRET_TYPE)
 }
 
 fn instance_id(kanidm: &Kanidm) -> Option<(String, String)> {
     annotations::get(&kanidm.metadata, INSTANCE_ID).map(|id| (INSTANCE_ID.to_owned(), id.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::from_json;
+
+    #[test]
+    fn no_password_is_replaced_in_a_secret_that_something_else_would_write_again() {
+        let owner = |kind| json!([{"kind": kind, "name": "a", "controller": true}]);
+        let cases = [
+            (json!({}), None),
+            (json!({"ownerReferences": owner("Kanidm")}), None),
+            (json!({"ownerReferences": owner("SealedSecret")}), Some("belongs to SealedSecret a,")),
+            (json!({"labels": {EXTERNAL_SECRETS_LABEL: "true"}}), Some("belongs to External Secrets,")),
+        ];
+        for (metadata, expected) in cases {
+            let fault = AdminSecret(Some(from_json(json!({"metadata": metadata})))).write_fault();
+            assert_eq!(fault.is_some(), expected.is_some(), "{metadata}");
+            assert!(fault.zip(expected).is_none_or(|(fault, part)| fault.message.contains(part)), "{metadata}");
+        }
+    }
 }

@@ -75,6 +75,9 @@ pub struct Bootstrap {
     pub made_at: Timestamp,
     /// The newer backups that were passed over, each with its damage.
     pub damaged: Vec<String>,
+    /// The claim that the data came from instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
 }
 
 /// What was running when the servers were taken over from another operator.

@@ -124,7 +124,9 @@ impl Evidence<'_> {
         let warnings = warnings.unwrap_or_else(|| Blocker::new("Valid", "No rule objects"));
         all.good("SpecValid", spec::invalid(&outcome.findings).as_ref(), warnings.reason, &warnings.message);
 
-        all.good("ChildrenApplied", self.rejected().as_ref().or(freeze), "Applied", "The API server took every child");
+        let yielded = outcome.other_budget.as_ref().map(|name| format!(". Our PodDisruptionBudget yields to {name}"));
+        let applied = format!("The API server took every child{}", yielded.unwrap_or_default());
+        all.good("ChildrenApplied", self.rejected().as_ref().or(freeze), "Applied", &applied);
         let failed = Blocker::joined(STEP_FAILED, outcome.failures.iter().chain(&outcome.minor_failures));
         all.good("Reconciled", failed.as_ref().or(freeze), "Reconciled", "No step has failed");
         all.good(

@@ -31,6 +31,7 @@ use super::{
 use crate::runtime::{
     Error,
     conditions::{Blocker, Conditions},
+    locked,
 };
 use conditions::{Evidence, PROGRESSING, why_unready};
 
@@ -120,8 +121,25 @@ fn version(observed: &Observed, check: &UpgradeCheck) -> Option<VersionStatus> {
 pub fn failed(stored: &KanidmStatus, meta: &ObjectMeta, cause: &Blocker, now: Timestamp) -> KanidmStatus {
     let mut conditions = Conditions::new(&stored.conditions, meta, now);
     conditions.set(READY, "False", cause.reason, &cause.message);
-    conditions.list.extend(stored.conditions.iter().filter(|old| old.type_ != READY).cloned());
+    conditions.keep_others();
     KanidmStatus { observed_generation: meta.generation, conditions: conditions.list, ..stored.clone() }
+}
+
+/// Adds the condition `CrdsInstalled` for as long as it is False. No other place would show that a CRD was refused.
+pub fn note_crds(
+    context: &Context,
+    meta: &ObjectMeta,
+    stored: &KanidmStatus,
+    status: &mut KanidmStatus,
+    now: Timestamp,
+) {
+    const CRDS_INSTALLED: &str = "CrdsInstalled";
+    status.conditions.retain(|condition| condition.type_ != CRDS_INSTALLED);
+    if let Some(blocker) = locked(&context.settings.pending_crds).blocker() {
+        let mut conditions = Conditions::new(&stored.conditions, meta, now);
+        conditions.good(CRDS_INSTALLED, Some(&blocker), "", "");
+        status.conditions.extend(conditions.list);
+    }
 }
 
 /// Whether nothing is expected to change by itself.

@@ -20,6 +20,8 @@ pub struct Outcome {
     /// Why no server may start.
     pub seed: Option<Blocker>,
     pub children: SyncResult,
+    /// The PodDisruptionBudget to which ours has yielded.
+    pub other_budget: Option<String>,
     pub plan: Plan,
     pub provisioned: Provisioned,
     pub snapshots: Option<Blocker>,
@@ -45,6 +47,7 @@ impl Outcome {
             upgrade: UpgradeCheck::default(),
             seed: None,
             children: SyncResult::default(),
+            other_budget: None,
             plan: Plan::default(),
             provisioned: Provisioned::untested(stored),
             snapshots: None,

@@ -21,9 +21,9 @@ use kaniward_api::{
 use kube::api::ApiResource;
 use serde_json::json;
 
-use super::controller::{Kind, Pass, Report, WAITING};
 use crate::{
     kanidm::observe::{repository, target::Target},
+    polling::{Kind, Pass, Report, WAITING},
     runtime::{Error, backoff::Backoff, conditions::Blocker},
 };
 use render::{BACKUP, DRILL, Renderer};
@@ -105,8 +105,11 @@ async fn converge(
     desired.extend((!spec.is_suspended()).then(|| renderer.responder()));
     let synced = children::sync(pass, &desired).await;
 
-    let is_serving =
-        target.object.data["status"]["availableReplicas"].as_i64() > Some(0) && target.pin.history.restore.is_none();
+    let history = &target.pin.history;
+    // Until the takeover has ended, a server may have no agent to ask, and Kaniop's sidecar uploads its backups.
+    let is_taking_over = history.takeover.as_ref().is_some_and(|takeover| takeover.rolling.is_some());
+    let is_available = target.object.data["status"]["availableReplicas"].as_i64() > Some(0);
+    let is_serving = is_available && history.restore.is_none() && !is_taking_over;
     if is_serving && repository.unready.is_none() && !spec.is_suspended() && !pass.is_paused {
         if runs.backups.is_due(&BACKUP_RETRY, Duration::MAX, pass.now) {
             runs.backups.start(kube, &backup_job).await?;

@@ -12,7 +12,7 @@ use kube::api::ObjectMeta;
 use super::render::{BACKUP, DRILL};
 use crate::{
     kanidm::jobs::Series,
-    repository::controller::WAITING,
+    polling::WAITING,
     runtime::conditions::{Blocker, Conditions, UNTESTED},
 };
 

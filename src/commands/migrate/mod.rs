@@ -1,5 +1,7 @@
 //! `kaniward migrate`.
 
+mod dry_run;
+
 use std::time::Duration;
 
 use anyhow::bail;
@@ -26,13 +28,13 @@ pub async fn run(cluster: &ClusterOptions, options: MigrateOptions, stop: Cancel
         if let Some(name) = &options.own_deployment {
             migration.check_name(name).await?;
         }
-        match options.command {
-            Some(MigrateCommand::Status) => migration.status().await,
-            None if options.dry_run => migration.dry_run().await,
-            None => migration.migrate().await,
-            Some(MigrateCommand::Verify) => migration.verify().await,
-            Some(MigrateCommand::Abandon) => migration.abandon().await,
-        }
+        anyhow::Ok(match options.command {
+            Some(MigrateCommand::Status) => migration.status().await?,
+            None if options.dry_run => dry_run::run(&migration).await?,
+            None => migration.migrate().await?,
+            Some(MigrateCommand::Verify) => migration.verify().await?,
+            Some(MigrateCommand::Abandon) => migration.abandon().await?,
+        })
     };
     let Some(summary) = stop.run_until_cancelled(Box::pin(work)).await else {
         bail!(

@@ -1,4 +1,5 @@
-//! What the three controllers share: reading the resource, writing its status, and choosing when to look again.
+//! The controller of a kind whose inputs no watch reports: reading the resource, writing its status, and choosing when
+//! to look again.
 
 use std::{
     collections::HashMap,
@@ -13,6 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, OwnerReference};
 use kaniward_api::{
     annotations::{self, PAUSED},
     decode,
+    rules::check_stored_fields,
 };
 use kaniward_metrics::{Reading, Readings};
 use kube::{
@@ -30,9 +32,14 @@ use tracing::{Instrument, debug_span, warn};
 
 use crate::{
     kanidm::{Context, jobs::Series},
-    runtime::{Error, conditions::Conditions, locked},
+    runtime::{
+        Error,
+        conditions::{self, Blocker, Conditions},
+        locked,
+    },
 };
 
+const WARNING_FREE: &str = "WarningFree";
 const CONCURRENCY: u16 = 8;
 const MIN_POLL: Duration = Duration::from_secs(1);
 const MAX_POLL: Duration = Duration::from_secs(30);
@@ -52,7 +59,7 @@ pub struct Pass<'a, S> {
 /// What a pass has found.
 pub struct Report<S> {
     pub status: S,
-    /// When one of its Jobs last started or ended.
+    /// When something last moved that no condition shows, such as a Job.
     pub last_activity: Option<Timestamp>,
     pub readings: Vec<Reading>,
 }
@@ -60,7 +67,7 @@ pub struct Report<S> {
 pub trait Kind: 'static {
     /// The controller's name in metrics and traces.
     const CONTROLLER: &str;
-    type Status: Default + PartialEq + Serialize + DeserializeOwned + Send + Sync;
+    type Status: Default + Serialize + DeserializeOwned + Send + Sync;
 
     fn resource() -> ApiResource;
 
@@ -146,9 +153,17 @@ async fn reconcile<K: Kind>(
     };
     locked(published).entry(key).or_default().publish(readings);
 
-    let [old, new] =
-        [&stored, &status].map(|status| decode::<Vec<Condition>>(&json!(status), "conditions").unwrap_or_default());
-    if status != stored {
+    let mut status = json!(status);
+    let old: Vec<Condition> = decode(&json!(stored), "conditions").unwrap_or_default();
+    let mut new = pass.conditions(&old);
+    new.list = decode(&status, "conditions").unwrap_or_default();
+    new.list.retain(|condition| condition.type_ != WARNING_FREE);
+    if let Some(unknown) = Blocker::joined("Warnings", check_stored_fields(&resource.kind, &object.data)) {
+        new.good(WARNING_FREE, Some(&unknown), "", "");
+    }
+    let new = new.list;
+    status["conditions"] = json!(new);
+    if status != json!(stored) {
         api.patch_status(&object.metadata, &status).await?;
         for fault in new.iter().filter(|condition| is_new_fault(condition, &old)) {
             context.kube.event(&object.object_ref(&resource), EventType::Warning, &fault.reason, &fault.message).await;
@@ -163,6 +178,7 @@ async fn reconcile<K: Kind>(
 fn is_new_fault(condition: &Condition, old: &[Condition]) -> bool {
     ["Ready", "DrillPassed"].contains(&condition.type_.as_str())
         && condition.status == "False"
-        && ![WAITING, "Suspended"].contains(&condition.reason.as_str())
+        && ![WAITING, "Suspended", conditions::PAUSED, conditions::KANIDM_UNAVAILABLE, "KanidmMissing"]
+            .contains(&condition.reason.as_str())
         && !old.iter().any(|old| old.type_ == condition.type_ && old.reason == condition.reason)
 }
