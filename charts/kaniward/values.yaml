@@ -140,7 +140,7 @@ resources:
 nodeSelector: {}
 # By default the replicas prefer separate nodes.
 affinity: {}
-# Added to that default, and ignored if affinity is set.
+# Added to that, unless it has a nodeAffinity.
 nodeAffinity: {}
 tolerations: []
 topologySpreadConstraints: []

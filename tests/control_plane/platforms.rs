@@ -63,4 +63,15 @@ fn with_some_namespaces_it_has_no_rights_elsewhere_and_outlives_the_loss_of_one(
     // Its servers listen in the family of Kaniward's own address.
     let settings = team.text("configmap/idm-server-config", "/data/idm-main-0.toml").unwrap();
     assert!(settings.contains("[::]:8443") && !settings.contains("0.0.0.0"), "{settings}");
+
+    // A namespace that is being deleted loses its Role along with everything else.
+    team.create(&patched(
+        group,
+        json!({"metadata": {"name": "b", "finalizers": ["kanidmgroups.kaniop.rs/finalizer"]}}),
+    ))
+    .unwrap();
+    team.patch(IDM, &annotated("kaniop.rs/allow-delete", "true")).unwrap();
+    team.delete("namespace/team").unwrap();
+    team.run("delete rolebinding kaniward-resources").unwrap();
+    team.run("delete kanidm/idm kg/b --timeout=3m").unwrap();
 }

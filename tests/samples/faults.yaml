@@ -156,3 +156,9 @@ storage:
 - {rule: decode-failed, field: "spec.replicaGroups[0].replicas", spec: {replicaGroups: [{name: a, replicas: two}]}}
 - {rule: decode-failed, field: "spec.replicaGroups[0].role", spec: {replicaGroups: [{name: a, replicas: 1, role: WriteReplica}]}}
 - {rule: decode-failed, field: spec, spec: {domain: null}}
+- {rule: value-invalid, field: spec.bootstrap, spec: {bootstrap: {}}}
+- {rule: value-invalid, field: spec.bootstrap.claim, spec: {storage: null, bootstrap: {claim: {name: old}}}}
+- {rule: value-invalid, field: spec.bootstrap.claim.path, spec: {bootstrap: {claim: {name: old, path: ../kanidm.db}}}}
+- {rule: value-invalid, field: spec.podMetadata.labels, spec: {podMetadata: {labels: {team: two words}}}}
+- {rule: selector-invalid, field: spec.radiusServerNamespaceSelector.matchLabels,
+   spec: {radiusServerNamespaceSelector: {matchLabels: {team: two words}}}}

@@ -94,7 +94,9 @@ impl KanidmSpec {
     /// Whether the servers have no user of their own, and rely on the platform to assign one, as OpenShift does.
     pub fn has_assigned_user(&self) -> bool {
         let context = self.security_context.as_ref();
+        let mut servers = self.containers.iter().flatten().filter(|each| each.name == layout::SERVER_CONTAINER);
         context.is_some_and(|context| context.run_as_non_root == Some(true) && context.run_as_user.is_none())
+            && servers.all(|server| server.security_context.as_ref().is_none_or(|own| own.run_as_user.is_none()))
     }
 
     /// The peers outside this resource.

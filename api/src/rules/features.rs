@@ -50,6 +50,10 @@ fn check_bootstrap(check: &mut Checker, bootstrap: &Bootstrap, spec: &KanidmSpec
     check.syntax("spec.bootstrap.repositoryRef.name", repository, syntax::OBJECT_NAME);
     if let Some(claim) = &bootstrap.claim {
         check.syntax("spec.bootstrap.claim.name", &claim.name, syntax::OBJECT_NAME);
+        if spec.persistent_storage().is_none() {
+            let problem = "each new pod would go back to the data on that claim";
+            check.invalid("spec.bootstrap.claim", problem, "Use storage.volumeClaimTemplate");
+        }
         if !claim.path().split('/').all(is_file_name) {
             let problem = format!("{} is not a path from the root of the volume", quote(claim.path()));
             check.invalid("spec.bootstrap.claim.path", problem, "Use one such as kanidm.db, without .. or a leading /");

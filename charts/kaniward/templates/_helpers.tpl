@@ -41,7 +41,7 @@ labels:
 
 {{/* "true" if the platform gives each pod its user, and else nothing. */}}
 {{- define "kaniward.platformAssignsUsers" -}}
-{{- $value := toString .Values.platformAssignsUsers -}}
+{{- $value := hasKey .Values "platformAssignsUsers" | ternary (toString .Values.platformAssignsUsers) "auto" -}}
 {{ if or (eq $value "true") (and (eq $value "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
 {{- end }}
 

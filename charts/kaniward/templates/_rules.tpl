@@ -1,9 +1,6 @@
 {{/* What Kaniward may do in each namespace that it works in. It takes the plurals of our kinds. */}}
 {{- define "kaniward.namespacedRules" -}}
 - apiGroups: [kaniop.rs]
-  resources: [{{ join ", " . }}]
-  verbs: [get, list, watch, patch]
-- apiGroups: [kaniop.rs]
   resources: [{{ join "/status, " . }}/status]
   verbs: [patch]
 # What a Kanidm is made of.

@@ -38,16 +38,20 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       {{- include "kaniward.podSecurityContext" . | nindent 6 }}
-      {{- range $key := list "imagePullSecrets" "dnsConfig" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "runtimeClassName" "priorityClassName" }}
+      {{- range $key := list "imagePullSecrets" "dnsConfig" "nodeSelector" "tolerations" "topologySpreadConstraints" "runtimeClassName" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      {{- if not .Values.affinity }}
       affinity:
-        {{- with .Values.nodeAffinity }}
+        {{- with (.Values.affinity).nodeAffinity | default .Values.nodeAffinity }}
         {{- dict "nodeAffinity" . | toYaml | nindent 8 }}
         {{- end }}
+      {{- if .Values.affinity }}
+        {{- with omit .Values.affinity "nodeAffinity" }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- else }}
         podAntiAffinity:
           {{- if .Values.oneReplicaPerNode }}
           requiredDuringSchedulingIgnoredDuringExecution:

@@ -22,6 +22,10 @@ kind: ClusterRole
 metadata:
   {{- include "kaniward.metadata" . | nindent 2 }}
 rules:
+  # In every namespace: one that is being deleted loses its Roles before our finalizers are off.
+  - apiGroups: [kaniop.rs]
+    resources: [{{ join ", " $kinds }}]
+    verbs: [get, list, watch, patch]
   {{- if not $namespaces }}
   {{- include "kaniward.namespacedRules" $kinds | nindent 2 }}
   {{- end }}

@@ -22,23 +22,17 @@ pub struct Account {
     name: String,
     /// It shows that the account was made for this very resource.
     display_name: String,
-    /// Who may issue the tokens of an account that we create.
-    manager: String,
     session: Session,
 }
 
 impl Account {
     pub fn new(pass: &Pass<'_>, connection: Connection) -> Self {
         let uid = &pass.owner.uid;
-        // Only `idm_admin` manages an account that Kaniop has made. An external Kanidm gives us no session of that.
-        let (manager, session) = match connection.idm_admin {
-            Some(idm_admin) => (IDM_ADMINS.to_owned(), idm_admin),
-            None => (connection.account, connection.operator),
-        };
+        // Only `idm_admin` manages an account that Kaniop has made. Either account manages one of ours.
+        let session = connection.idm_admin.unwrap_or(connection.operator);
         Self {
             name: format!("{RADIUS_PREFIX}{}", uid.replace('-', "")),
             display_name: format!("Kaniop RADIUS: {}/{} [{uid}]", pass.namespace(), pass.owner.name),
-            manager,
             session,
         }
     }
@@ -51,7 +45,7 @@ impl Account {
     pub async fn ensure(&self) -> Result<(), Failure> {
         match self.session.query(service_accounts::get(&self.name)).await? {
             None => {
-                self.session.execute(service_accounts::create(&self.name, &self.display_name, &self.manager)).await?;
+                self.session.execute(service_accounts::create(&self.name, &self.display_name, IDM_ADMINS)).await?;
             }
             Some(entry) if !self.is_ours(&entry) => {
                 let message = format!(

@@ -57,10 +57,10 @@ impl Kind for RadiusServers {
                 }));
             }
         };
-        let outcome = if pass.is_paused {
-            Err(Blocker::paused().into())
-        } else if pass.is_terminating() {
+        let outcome = if pass.is_terminating() {
             Box::pin(finalize(pass, &kanidm, connection)).await.map(|()| None)
+        } else if pass.is_paused {
+            Err(Blocker::paused().into())
         } else {
             Box::pin(converge(pass, &kanidm, connection)).await.map(Some)
         };
@@ -116,12 +116,11 @@ async fn converge(
     }
 
     let account = connection.map(|connection| Account::new(pass, connection));
-    let provided = async { provide_token(pass, &spec, account.as_ref().map_err(Clone::clone)?, &children).await };
+    let provided = async {
+        provide_token(pass, &spec, account.as_ref().map_err(Clone::clone)?, &children, &mut outcome.tokens).await
+    };
     let credential = match provided.await {
-        Ok((credential, tokens)) => {
-            outcome.tokens = Some(tokens);
-            Some(credential)
-        }
+        Ok(credential) => Some(credential),
         // A new certificate or client must reach the servers while Kanidm is away too.
         Err(Failure::Blocked(blocker)) => {
             outcome.identity = Some(blocker);
@@ -143,35 +142,39 @@ async fn converge(
     Ok(status::build(pass, &children, &outcome))
 }
 
-/// The token that new pods should get, and all that the account has.
+/// The token that new pods should get. `listed` gets all that the account has, also if there can be no new one.
 async fn provide_token(
     pass: &Pass<'_>,
     spec: &RadiusSpec,
     account: &Account,
     children: &Children,
-) -> Result<(Credential, Vec<ApiToken>), Failure> {
+    listed: &mut Option<Vec<ApiToken>>,
+) -> Result<Credential, Failure> {
     account.ensure().await?;
-    let tokens = account.tokens().await?;
+    let tokens = listed.insert(account.tokens().await?);
     let request = annotations::get(&pass.object.metadata, ROTATE_TOKEN);
     let period = spec.token_rotation.and_then(Rotation::days).map(|days| days * 24 * 60 * 60);
-    if let Some(credential) = tokens::choose(&tokens, &children.configs, request, period, pass.now)? {
-        return Ok((credential.clone(), tokens));
+    if let Some(credential) = tokens::choose(tokens, &children.configs, request, period, pass.now)? {
+        return Ok(credential.clone());
     }
     let credential = account.issue(period.map(|period| pass.now.as_second() + 2 * period), request).await?;
     let about = pass.object.object_ref(&RadiusServers::resource());
     let note = format!("Issued the API token {}", credential.token_id);
     pass.context.kube.event(&about, EventType::Normal, "ApiTokenIssued", &note).await;
-    Ok((credential, account.tokens().await?))
+    *tokens = account.tokens().await?;
+    Ok(credential)
 }
 
-/// Stops the servers, and then deletes their account.
+/// Stops the servers, and then deletes their account. A paused resource leaves it behind.
 async fn finalize(pass: &Pass<'_>, kanidm: &KanidmKey, connection: Result<Connection, Blocker>) -> Result<(), Failure> {
     let metadata = &pass.object.metadata;
     if !finalizers::has(metadata, FINALIZER) {
         return Ok(());
     }
     let resource = RadiusServers::resource();
-    if !finalizers::is_parent_deleted(&pass.context.kube, &resource, pass.namespace(), kanidm).await? {
+    if !pass.is_paused
+        && !finalizers::is_parent_deleted(&pass.context.kube, &resource, pass.namespace(), kanidm).await?
+    {
         let children = Children::read(pass).await?;
         // Without an owner they were orphaned on purpose, and need their account.
         if !children.is_orphaned() && !finalizers::has(metadata, "orphan") {

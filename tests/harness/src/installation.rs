@@ -4,6 +4,7 @@
 //! and RBAC are what is tested. Only the Service differs: it points at loopback.
 
 use std::{
+    collections::BTreeMap,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
@@ -113,14 +114,15 @@ impl Installation {
             serde_json::from_value(deployment["spec"]["template"]["spec"]["containers"][0]["args"].clone())?;
         arguments.retain(|argument| !argument.contains("port="));
 
-        let kubectl = plane.kubectl.new_namespace(NAMESPACE)?;
-        let roles = objects.iter().filter(|object| object["kind"] == "Role");
-        for namespace in
-            roles.filter_map(|role| role["metadata"]["namespace"].as_str()).filter(|name| *name != NAMESPACE)
-        {
-            kubectl.new_namespace(namespace)?;
+        // kubectl applies to one namespace at a time.
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        for object in &objects {
+            by_namespace.entry(object["metadata"]["namespace"].as_str().unwrap_or(NAMESPACE)).or_default().push(object);
         }
-        kubectl.send("apply --server-side", &json!({"apiVersion": "v1", "kind": "List", "items": objects}))?;
+        for (namespace, items) in by_namespace {
+            let kubectl = plane.kubectl.new_namespace(namespace)?;
+            kubectl.send("apply --server-side", &json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
+        }
         let kubeconfig = plane.kubeconfig_for(NAMESPACE, NAMESPACE)?;
         Ok(Self { plane, program: program.as_ref().to_owned(), arguments, kubeconfig, balancer })
     }

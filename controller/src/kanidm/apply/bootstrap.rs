@@ -29,6 +29,7 @@ use crate::{
 const RETRY: Backoff = Backoff { first: Duration::from_secs(5), factor: 2, max: Duration::from_mins(1) };
 /// An answer that could not be acted on for this long may no longer be true.
 const ANSWER_LIFETIME: Duration = Duration::from_mins(5);
+const CLAIM_TASK: &str = "bootstrap-claim";
 const JOB_TTL_SECONDS: i64 = 60 * 60;
 
 /// What there is to start from, or why that is not known yet. A backup of it is then on `node`'s volume.
@@ -69,6 +70,10 @@ async fn read_claim(pass: Pass<'_>, state: &ClusterState, node: &Node, claim: &D
         return Err(Error::Precondition("it does not exist".to_owned()));
     }
     if let Some(pod) = writer_of(&claim.name, &pass.api::<Pod>().list("").await?) {
+        // A copy from while that pod was away lacks what it has written since.
+        let kube = &pass.context.kube;
+        let owner = pass.kanidm.controller_owner_ref(&()).unwrap_or_default();
+        Series::read(kube, pass.namespace(), owner, CLAIM_TASK, &Value::Null, state.now).await?.discard(kube).await?;
         return Err(Error::Precondition(format!("pod {pod} can still write to it. Stop the old server first")));
     }
     let task = Task {
@@ -84,7 +89,7 @@ async fn read_claim(pass: Pass<'_>, state: &ClusterState, node: &Node, claim: &D
     let mut job = render::job_spec(pass.kanidm, &pass.context.settings, &arguments, mounts);
     // Kanidm's image runs as root unless told otherwise, and lets only its group read the database.
     render::append(&mut job["template"]["spec"]["securityContext"]["supplementalGroups"], [json!(0)]);
-    run(pass, state, node, "bootstrap-claim", job, &Value::Null).await
+    run(pass, state, node, CLAIM_TASK, job, &Value::Null).await
 }
 
 /// The Jobs of a task, after starting one if none has a current answer.

@@ -183,6 +183,14 @@ impl Series {
         }
         Ok(())
     }
+
+    /// Deletes every Job, since what they have read has changed.
+    pub async fn discard(&self, kube: &Kube) -> Result<(), Error> {
+        for run in &self.runs {
+            kube.namespaced::<Job>(&self.namespace).delete(&run.metadata, DeleteParams::background()).await?;
+        }
+        Ok(())
+    }
 }
 
 fn ending_of(job: &Job, state: JobState, now: Timestamp) -> Result<Ending, Option<String>> {
