@@ -27,6 +27,7 @@ metadata:
     app.kubernetes.io/name: kaniward
     app.kubernetes.io/version: 0.2.0
 rules:
+  # In every namespace: one that is being deleted loses its Roles before our finalizers are off.
   - apiGroups: [kaniop.rs]
     resources: [kanidms, kanidmbackups, kanidmrestores, kanidmbackuprepositories, kanidmbackupschedules, kanidmradiusservers, kanidmpersonaccounts, kanidmgroups, kanidmoauth2clients, kanidmserviceaccounts]
     verbs: [get, list, watch, patch]
