@@ -54,6 +54,7 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
         kube::Error::Api(status) if status.code == 404 && status.details.is_none() => {
             anyhow!("this cluster does not have Kaniward's CRDs. Install Kaniward, or choose another with --context")
         }
+        kube::Error::Api(status) if status.code == 403 => Forbidden(status.message).into(),
         kube::Error::Api(status) => anyhow!("{}", status.message),
         other => {
             let cause = anyhow::Error::from(other).root_cause().to_string();
@@ -61,6 +62,11 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
         }
     }
 }
+
+/// A refusal by the API server, in its words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Forbidden(String);
 
 pub async fn get<K: Resource<DynamicType = ()>>(client: &Client, name: &str) -> anyhow::Result<DynamicObject> {
     let kind = K::kind(&());

@@ -84,7 +84,7 @@ fn what_kaniop_finished_or_began_is_never_run_and_can_be_deleted() {
         kubectl
             .patch(
                 &format!("kanidmrestore/{name} --subresource=status"),
-                &json!({"status": {"phase": phase, "databaseMutationStarted": true}}),
+                &json!({"status": {"phase": phase, "databaseMutationStarted": true, "observedGeneration": 1}}),
             )
             .unwrap();
         kubectl.run(&format!("annotate kanidmrestore {name} kaniop.rs/paused-")).unwrap();
@@ -92,7 +92,7 @@ fn what_kaniop_finished_or_began_is_never_run_and_can_be_deleted() {
     assert!(failure(&kubectl, "begun").starts_with("Kaniop began this restore"));
     assert_eq!(
         kubectl.await_that("kanidmrestore/finished", |restore| restore["metadata"]["finalizers"].is_null()).unwrap()["status"],
-        json!({"phase": "Completed", "databaseMutationStarted": true})
+        json!({"phase": "Completed", "databaseMutationStarted": true, "observedGeneration": 1})
     );
     kubectl.run("delete kanidmrestores --all --timeout=120s").unwrap();
 }

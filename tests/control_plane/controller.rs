@@ -95,6 +95,15 @@ fn a_rejected_child_is_reported_and_kept() {
     );
     assert_eq!(kubectl.get("statefulset/idm-main").unwrap(), before);
     assert!(kubectl.has("ingress/idm").unwrap(), "the other children go ahead");
+
+    // A StatefulSet that is only edited keeps its valid pods too.
+    let kubectl = namespace("rejected-edit");
+    create(&kubectl, &kanidm(json!({})));
+    let before = kubectl.get("statefulset/idm-main").unwrap();
+    kubectl.patch(IDM, &json!({"spec": {"volumes": spec["volumes"]}})).unwrap();
+    let message = kubectl.await_condition(IDM, "Ready", "ChildRejected").unwrap();
+    assert!(message.contains(r#"Unsupported value: "Folder""#), "{message}");
+    assert_eq!(kubectl.get("statefulset/idm-main").unwrap(), before);
 }
 
 #[test]

@@ -100,9 +100,11 @@ fn the_plain_install_is_that_of_the_chart() {
         apiVersion: v1\nkind: Namespace\nmetadata:\n  name: kaniward\n";
     let manifests = head.to_owned() + &render_chart(&[]).unwrap().replace("managed-by: Helm", "managed-by: kubectl");
     update("deploy/kaniward.yaml", &manifests);
-    // Helm's versions differ in white space.
+    // Helm's versions differ in white space, and in the order of the objects.
     let expected: Vec<Value> = serde_saphyr::from_multiple(&manifests).unwrap();
-    assert!(documents("deploy/kaniward.yaml") == expected, "deploy/kaniward.yaml is stale");
+    let stored = documents("deploy/kaniward.yaml");
+    let is_same = stored.len() == expected.len() && expected.iter().all(|object| stored.contains(object));
+    assert!(is_same, "deploy/kaniward.yaml is stale");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -15,18 +15,29 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
-use crate::commands::{cluster::explain, live};
+use crate::commands::{
+    cluster::{Forbidden, explain},
+    live,
+};
 
 /// How many objects are named beside one remark.
 const MAX_NAMED: usize = 3;
 
 /// Returns the report, as an error if anything blocks the move.
 pub async fn run(migration: &Migration) -> anyhow::Result<String> {
-    let assessment = assess(&inventory(&migration.client).await?);
     let (persons, are_persons_blocked) = match migration.dry_run().await {
         Ok(summary) => (summary, false),
         Err(Error::Blocked(faults)) => (faults, true),
         Err(error) => return Err(error.into()),
+    };
+    let assessment = match inventory(&migration.client).await {
+        Ok(inventory) => assess(&inventory),
+        // The migration's own account may read only the persons.
+        Err(error) if error.is::<Forbidden>() => {
+            let report = format!("{persons}\n\nOnly the persons were checked, since {error}");
+            return if are_persons_blocked { Err(anyhow!(report)) } else { Ok(report) };
+        }
+        Err(error) => return Err(error),
     };
     let blockers = section("What blocks the move", &assessment.blockers);
     let changes = section("What the move changes", &assessment.changes);

@@ -259,7 +259,9 @@ fn persons_move_whole_and_their_backups_stay_until_each_is_adopted() {
     let mut persons = legacy.persons(LEGACY_CRD);
     legacy.kubectl.within("a").run("delete person bob --wait=false").unwrap();
     persons.remove("a/bob");
-    assert!(legacy.succeed("--dry-run").starts_with("2 persons would be moved"));
+    let report = legacy.succeed("--dry-run");
+    assert!(report.starts_with("2 persons would be moved"), "{report}");
+    assert!(report.contains("Only the persons were checked, since") && report.contains("is forbidden"), "{report}");
     assert!(legacy.succeed("status").contains("phase: not started"));
     assert_eq!(legacy.installation.plane.writes_in(NAMESPACE).unwrap(), [""; 0]);
 

@@ -10,6 +10,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
+use super::template;
 use crate::{
     kanidm::{
         context::Pass,
@@ -108,7 +109,11 @@ async fn apply(pass: Pass<'_>, existing: &mut ChildKind, child: &Child, last: &m
         (Write::AwaitDeletion, _) => {
             return Err(Error::Precondition("it is being deleted, and will be created again".to_owned()));
         }
-        (Write::Recreate, Some(live)) => return delete_for_recreation(pass, existing, live, desired).await,
+        (Write::Recreate, Some(live)) => {
+            template::check(pass, live, &desired).await?;
+            return delete_for_recreation(pass, existing, live, desired).await;
+        }
+        (Write::Apply, Some(live)) if child.kind == "StatefulSet" => template::check(pass, live, &desired).await?,
         _ => {}
     }
 

@@ -8,4 +8,5 @@ pub mod orders;
 pub mod service;
 pub mod snapshots;
 pub mod steps;
+mod template;
 pub mod upgrade;
