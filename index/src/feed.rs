@@ -1,6 +1,6 @@
 //! Keeping the index up to date.
 
-use std::{collections::HashMap, fmt::Debug, hash::Hash};
+use std::{collections::HashMap, fmt::Debug, hash::Hash, sync::Arc};
 
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
@@ -16,16 +16,15 @@ use kaniward_api::{
 use kube::{
     Client, ResourceExt,
     api::{ApiResource, DynamicObject},
-    runtime::{
-        reflector::store::Writer,
-        watcher::{self, Event},
-    },
+    runtime::watcher::{self, Event},
 };
 use tracing::debug;
 
 use crate::{
-    identity::{Identity, Key},
     index::{Host, Index, OperatorPod, Tables},
+    key::Key,
+    notice::Lane,
+    resources::{Packer, Row},
     scope::Scope,
 };
 
@@ -35,7 +34,15 @@ const PAGE: u32 = 100;
 /// The writing end of an [`Index`].
 pub struct Feed {
     index: Index,
-    writers: [Writer<Identity>; 4],
+    writers: [Writer; 4],
+}
+
+/// Applies the events of one kind of identity.
+struct Writer {
+    kind: Kind,
+    packer: Packer,
+    /// What a list has brought so far. It counts only once it is whole, since it may still lack a competitor for a name.
+    listed: Vec<Arc<Row>>,
 }
 
 fn kanidms() -> ApiResource {
@@ -56,9 +63,7 @@ impl Feed {
         for object in objects {
             let kind = object.types.as_ref().map(|types| types.kind.as_str()).unwrap_or_default();
             match Kind::named(kind) {
-                Some(kind) => {
-                    self.index.apply_identity_event(kind, &mut self.writers[kind as usize], Event::Apply(object));
-                }
+                Some(kind) => self.writers[kind as usize].apply(&self.index, Event::Apply(object)),
                 None if kind == kanidms().kind => self.index.tables().kanidms.extend([read_kanidm(&object)]),
                 None => self.index.tables().namespaces.extend([read_namespace(&object)]),
             }
@@ -71,24 +76,22 @@ impl Feed {
         let client = &client;
         let scope = &scope;
         let everywhere = Scope::default();
-        let identities = Kind::ALL.into_iter().zip(self.writers).map(|(kind, mut writer)| {
-            watch(index, client, scope, kind.resource(), "", move |event| {
-                index.apply_identity_event(kind, &mut writer, event);
-            })
+        let identities = self.writers.map(|mut writer| {
+            watch(index, client, scope, writer.kind.resource(), "", move |event| writer.apply(index, event))
         });
         let mut listed_kanidms = HashMap::new();
         let mut listed_namespaces = HashMap::new();
         let hosts = watch(index, client, scope, kanidms(), "", |event| {
             let changed = index.apply_event(|tables| &mut tables.kanidms, &mut listed_kanidms, event, read_kanidm);
             if !changed.is_empty() {
-                index.notify_all(|identity| changed.contains(&identity.target.kanidm));
+                index.notify_all(|_, kanidm| changed.contains(kanidm));
             }
         });
         let namespaces = watch(index, client, &everywhere, namespaces(), "", |event| {
             let changed =
                 index.apply_event(|tables| &mut tables.namespaces, &mut listed_namespaces, event, read_namespace);
             if !changed.is_empty() {
-                index.notify_all(|identity| changed.iter().any(|name| name == identity.namespace()));
+                index.notify_all(|key, _| changed.iter().any(|name| name == key.namespace()));
             }
         });
         let mut listed_operators = HashMap::new();
@@ -97,10 +100,10 @@ impl Feed {
                 .apply_event(|tables| &mut tables.operators, &mut listed_operators, event, read_operator)
                 .is_empty()
             {
-                index.notify_all(|_| true);
+                index.notify_all(|_, _| true);
             }
         });
-        tokio::join!(join_all(identities.collect::<Vec<_>>()), hosts, namespaces, operators);
+        tokio::join!(join_all(identities), hosts, namespaces, operators);
     }
 }
 
@@ -157,92 +160,48 @@ async fn watch(
             }
         };
         if is_listed && index.tables().unlisted_kinds.remove(&resource.kind) {
-            index.notify_all(|_| true);
+            index.notify_all(|_, _| true);
         }
     }
 }
 
-impl Tables {
-    /// Adds or removes a resource under its entry's name and its former one. Returns all that are now under either.
-    fn update_requesters(&mut self, identity: &Identity, exists: bool) -> Vec<Key> {
-        let targets = [identity.target.clone()].into_iter().chain(identity.former_target());
-        targets.flat_map(|target| update_keys(&mut self.requesters, target, &identity.key(), exists)).collect()
-    }
-
-    /// Adds or removes a resource as one that has its unique values.
-    fn update_holders(&mut self, identity: &Identity, exists: bool) {
-        for value in identity.unique_values() {
-            let fingerprint = self.fingerprint(&identity.target.kanidm, &value);
-            update_keys(&mut self.holders, fingerprint, &identity.key(), exists);
+impl Writer {
+    fn apply(&mut self, index: &Index, event: Event<DynamicObject>) {
+        let changed = match event {
+            Event::Init => return self.listed.clear(),
+            Event::InitApply(object) => {
+                let earlier = index.tables().resources.get(&self.key(&object)).cloned();
+                return self.listed.push(self.packer.pack(self.kind, object, earlier));
+            }
+            Event::InitDone => index.tables().resources.replace_kind(self.kind, std::mem::take(&mut self.listed)),
+            Event::Apply(object) => {
+                let row = self.packer.pack(self.kind, object, None);
+                index.tables().resources.insert(row.clone()).into_iter().chain([row]).collect()
+            }
+            Event::Delete(object) => Vec::from_iter(index.tables().resources.remove(&self.key(&object))),
+        };
+        let tables = index.tables();
+        // Until every kind is listed no pass can do anything, and then all resources are announced.
+        if tables.unlisted_kinds.is_empty() {
+            for rival in changed.iter().flat_map(|row| tables.resources.rivals(row)) {
+                tables.announce(rival, Lane::Edit);
+            }
         }
     }
-}
 
-fn update_keys<R: Eq + Hash>(table: &mut HashMap<R, Box<[Key]>>, row: R, key: &Key, exists: bool) -> Box<[Key]> {
-    let earlier = table.remove(&row).unwrap_or_default();
-    let keys: Box<[_]> = earlier.into_iter().filter(|other| other != key).chain(exists.then(|| key.clone())).collect();
-    if !keys.is_empty() {
-        table.insert(row, keys.clone());
+    fn key(&self, object: &DynamicObject) -> Key {
+        Key::new(self.kind, &object.namespace().unwrap_or_default(), &object.name_any())
     }
-    keys
-}
-
-fn forget_kind<R>(table: &mut HashMap<R, Box<[Key]>>, kind: Kind) {
-    table.retain(|_, keys| {
-        *keys = keys.iter().filter(|key| key.dyntype != kind).cloned().collect();
-        !keys.is_empty()
-    });
 }
 
 impl Index {
     /// An empty index, and the feed that fills it.
     pub fn new() -> (Self, Feed) {
-        let writers = Kind::ALL.map(Writer::new);
-        let index = Self::with_stores(writers.each_ref().map(Writer::as_reader));
         let resources = Kind::ALL.map(Kind::resource).into_iter().chain([kanidms(), namespaces(), pods()]);
-        index.tables().unlisted_kinds = resources.map(|resource| resource.kind).collect();
+        let tables = Tables { unlisted_kinds: resources.map(|resource| resource.kind).collect(), ..Tables::default() };
+        let writers = Kind::ALL.map(|kind| Writer { kind, packer: tables.resources.packer(), listed: vec![] });
+        let index = Self::with_tables(tables);
         (index.clone(), Feed { index, writers })
-    }
-
-    fn apply_identity_event(&self, kind: Kind, writer: &mut Writer<Identity>, event: Event<DynamicObject>) {
-        let event = match event {
-            Event::Apply(object) => Event::Apply(Identity::new(kind, object)),
-            Event::Delete(object) => Event::Delete(Identity::new(kind, object)),
-            Event::InitApply(object) => Event::InitApply(Identity::new(kind, object)),
-            Event::Init => Event::Init,
-            Event::InitDone => Event::InitDone,
-        };
-        let earlier = match &event {
-            Event::Apply(identity) | Event::Delete(identity) => self.get(&identity.key()),
-            _ => None,
-        };
-        writer.apply_watcher_event(&event);
-        let mut tables = self.tables();
-        match &event {
-            Event::Apply(identity) | Event::Delete(identity) => {
-                let exists = matches!(event, Event::Apply(_));
-                let mut concerned = vec![];
-                if let Some(earlier) = earlier {
-                    tables.update_holders(&earlier, false);
-                    concerned = tables.update_requesters(&earlier, false);
-                }
-                tables.update_holders(identity, exists);
-                concerned.extend(tables.update_requesters(identity, exists));
-                drop(tables);
-                self.notify(concerned);
-            }
-            Event::InitDone => {
-                forget_kind(&mut tables.requesters, kind);
-                forget_kind(&mut tables.holders, kind);
-                for identity in self.store(kind).state() {
-                    tables.update_requesters(&identity, true);
-                    tables.update_holders(&identity, true);
-                }
-                drop(tables);
-                self.notify_all(|identity| identity.kind == kind);
-            }
-            Event::Init | Event::InitApply(_) => {}
-        }
     }
 
     /// Applies an event to a plain table, and returns the keys whose values have changed.
@@ -269,5 +228,53 @@ impl Index {
             Event::Delete(object) => return Vec::from_iter(table.remove_entry(&read(&object).0).map(|(key, _)| key)),
         }
         vec![]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kaniward_api::identity::Target;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::person;
+
+    fn stored(name: &str, version: &str, spec: &Value) -> DynamicObject {
+        person(name, &json!({"metadata": {"resourceVersion": version}, "spec": spec}))
+    }
+
+    #[test]
+    fn a_change_announces_its_rivals_and_a_new_list_only_what_has_changed() {
+        let (index, Feed { writers: [mut writer, ..], .. }) = Index::new();
+        index.tables().unlisted_kinds.clear();
+        let mut notices = index.subscribe();
+        let mut apply = |events: Vec<Event<DynamicObject>>| {
+            for event in events {
+                writer.apply(&index, event);
+            }
+            let keys: Vec<_> = std::iter::from_fn(|| notices.try_recv().ok()).map(|notice| notice.key).collect();
+            let is_announced = |name: &&str| keys.contains(&Key::new(Kind::Person, "auth", name));
+            ["ada", "bob", "eve", "kim"].into_iter().filter(is_announced).collect::<Vec<_>>().join(" ")
+        };
+        let requesters = |entry: &str| {
+            let kanidm = KanidmKey { namespace: "auth".into(), name: "idm".into() };
+            let found = index.requesters(&Target { kanidm, entry: entry.into() });
+            found.iter().map(|each| each.name()).collect::<Vec<_>>().join(" ")
+        };
+        let [ada, bob, kim] = ["ada", "bob", "kim"].map(|name| stored(name, "1", &json!({})));
+
+        assert_eq!(apply([&ada, &bob, &kim].map(|each| Event::Apply(each.clone())).into()), "ada bob kim");
+        assert_eq!(apply(vec![Event::Apply(stored("eve", "2", &json!({"kanidmName": "ada"})))]), "ada eve");
+        assert_eq!(requesters("ada"), "ada eve");
+        assert_eq!(apply(vec![Event::Apply(stored("eve", "3", &json!({"renamedFrom": "bob"})))]), "ada bob eve");
+        assert_eq!([requesters("ada"), requesters("bob")], ["ada", "bob"]);
+
+        let list = [ada.clone(), bob, stored("kim", "4", &json!({}))].map(Event::InitApply);
+        assert_eq!(apply([Event::Init].into_iter().chain(list).collect()), "");
+        assert_eq!(requesters("eve"), "eve");
+        assert_eq!(apply(vec![Event::InitDone]), "bob kim");
+        assert_eq!(requesters("eve"), "");
+        assert_eq!(apply(vec![Event::Delete(ada)]), "");
+        assert_eq!(requesters("ada"), "");
     }
 }

@@ -1,4 +1,4 @@
-//! An identity resource as it is kept in memory.
+//! An identity resource as its readers see it.
 
 use std::borrow::Cow;
 
@@ -11,14 +11,19 @@ use kaniward_api::{
 use kube::{
     Resource, ResourceExt,
     api::{DynamicObject, ObjectMeta},
-    runtime::reflector::ObjectRef,
 };
+
+use crate::key::Key;
 
 /// A second copy of the whole manifest, which nothing here reads.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The kind, namespace and name of an identity.
-pub type Key = ObjectRef<Identity>;
+/// The object without the bulky parts of its metadata.
+pub(crate) fn trimmed(mut object: DynamicObject) -> DynamicObject {
+    object.metadata.managed_fields = None;
+    object.annotations_mut().remove(LAST_APPLIED);
+    object
+}
 
 /// A resource of any of the four kinds.
 #[derive(Clone, Debug)]
@@ -39,9 +44,8 @@ pub struct Identity {
 
 impl Identity {
     /// Decodes an object.
-    pub fn new(kind: Kind, mut object: DynamicObject) -> Self {
-        object.metadata.managed_fields = None;
-        object.annotations_mut().remove(LAST_APPLIED);
+    pub fn new(kind: Kind, object: DynamicObject) -> Self {
+        let object = trimmed(object);
         Self {
             kind,
             target: Target::of(&object.namespace().unwrap_or_default(), &object.name_any(), &object.data["spec"]),
@@ -54,7 +58,7 @@ impl Identity {
 
     /// Its key.
     pub fn key(&self) -> Key {
-        Key::new_with(self.name(), self.kind).within(self.namespace())
+        Key::new(self.kind, self.namespace(), self.name())
     }
 
     /// Its name.
@@ -85,7 +89,7 @@ impl Identity {
 
 impl std::fmt::Display for Identity {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}/{}", self.kind.name(), self.namespace(), self.name())
+        self.key().fmt(f)
     }
 }
 

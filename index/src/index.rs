@@ -2,11 +2,9 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    hash::BuildHasher,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use kaniward_api::{
     identity::{KanidmKey, Kind, Target, UniqueValue},
     kanidm::IdentityPolicy,
@@ -14,9 +12,14 @@ use kaniward_api::{
     tenancy::{Access, Tenancy},
     version::Minor,
 };
-use kube::runtime::reflector::Store;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::identity::{Identity, Key};
+use crate::{
+    identity::Identity,
+    key::Key,
+    notice::{Lane, Notice},
+    resources::{Claim, Resources, Row},
+};
 
 /// What matters about a Kanidm to those that refer to it.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,35 +52,31 @@ pub(crate) struct Tables {
     pub kanidms: HashMap<KanidmKey, Host>,
     /// The labels of each namespace.
     pub namespaces: HashMap<String, Map>,
-    /// The resources that ask for each entry or to have it renamed, which is nearly always one. Some may have gone
-    /// since, so a reader checks them against the stores.
-    pub requesters: HashMap<Target, Box<[Key]>>,
-    /// The same for each value that Kanidm keeps unique, by [`Tables::fingerprint`].
-    pub holders: HashMap<u64, Box<[Key]>>,
+    pub resources: Resources,
     /// The pods with the labels of Kaniop's operator, and whether each may act.
     pub operators: HashMap<OperatorPod, bool>,
     /// The kinds that have not been listed yet.
     pub unlisted_kinds: HashSet<String>,
-    subscribers: Vec<(Kind, UnboundedSender<Key>)>,
+    pub subscribers: Vec<UnboundedSender<Notice>>,
 }
 
 impl Tables {
-    /// A hash stands for a value, which saves a copy of every address. Readers compare the values themselves.
-    pub fn fingerprint(&self, kanidm: &KanidmKey, value: &UniqueValue) -> u64 {
-        self.holders.hasher().hash_one((kanidm, &value.text))
+    pub fn announce(&self, row: &Row, lane: Lane) {
+        for subscriber in &self.subscribers {
+            subscriber.send(row.notice(lane)).ok();
+        }
     }
 }
 
 /// A handle on the index.
 #[derive(Clone)]
 pub struct Index {
-    stores: [Store<Identity>; 4],
     tables: Arc<Mutex<Tables>>,
 }
 
 impl Index {
-    pub(crate) fn with_stores(stores: [Store<Identity>; 4]) -> Self {
-        Self { stores, tables: Arc::default() }
+    pub(crate) fn with_tables(tables: Tables) -> Self {
+        Self { tables: Arc::new(Mutex::new(tables)) }
     }
 
     pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
@@ -93,14 +92,20 @@ impl Index {
             .map_or(Ok(()), |kind| Err(format!("{kind} objects are not listed yet")))
     }
 
-    /// The resources of one kind.
-    pub fn store(&self, kind: Kind) -> &Store<Identity> {
-        &self.stores[kind as usize]
-    }
-
     /// One resource.
     pub fn get(&self, key: &Key) -> Option<Arc<Identity>> {
-        self.store(key.dyntype).get(key)
+        let row = self.tables().resources.get(key)?.clone();
+        row.unpack()
+    }
+
+    /// Whether it exists, which is much cheaper to find out.
+    pub fn contains(&self, key: &Key) -> bool {
+        self.tables().resources.get(key).is_some()
+    }
+
+    /// Whether any resource refers to a Kanidm.
+    pub fn has_identities(&self, kanidm: &KanidmKey) -> bool {
+        self.tables().resources.all().any(|row| *row.kanidm == *kanidm)
     }
 
     /// The live pods that have the labels of Kaniop's operator.
@@ -135,62 +140,60 @@ impl Index {
 
     /// The resources that ask for an entry, from namespaces that may use the Kanidm.
     pub fn requesters(&self, target: &Target) -> Vec<Arc<Identity>> {
-        let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();
-        self.allowed(&keys).filter(|each| each.target == *target).collect()
+        self.claimants(&Claim::Entry(target), |_| true).filter(|each| each.target == *target).collect()
     }
 
     /// Those that ask to have it renamed.
     pub fn renamers(&self, target: &Target) -> Vec<Arc<Identity>> {
-        let keys = self.tables().requesters.get(target).cloned().unwrap_or_default();
-        self.allowed(&keys).filter(|each| each.former_target().as_ref() == Some(target)).collect()
+        self.claimants(&Claim::Entry(target), Row::asks_for_rename)
+            .filter(|each| each.former_target().as_ref() == Some(target))
+            .collect()
     }
 
     /// The resources other than `of` that ask for an entry.
     pub fn other_requesters(&self, of: &Key, target: &Target) -> Vec<Arc<Identity>> {
-        self.requesters(target).into_iter().filter(|other| other.key() != *of).collect()
+        self.claimants(&Claim::Entry(target), |row| row.key != *of).filter(|each| each.target == *target).collect()
     }
 
     /// The same for a value that Kanidm keeps unique.
     pub fn other_holders(&self, of: &Key, kanidm: &KanidmKey, value: &UniqueValue) -> Vec<Arc<Identity>> {
-        let tables = self.tables();
-        let keys = tables.holders.get(&tables.fingerprint(kanidm, value)).cloned().unwrap_or_default();
-        drop(tables);
-        let has_it = |other: &Arc<Identity>| other.unique_values().iter().any(|own| own.text == value.text);
-        self.allowed(&keys)
-            .filter(|other| other.key() != *of && other.target.kanidm == *kanidm)
-            .filter(has_it)
+        self.claimants(&Claim::Value(kanidm, &value.text), |row| row.key != *of && *row.kanidm == *kanidm)
+            .filter(|other| other.unique_values().iter().any(|own| own.text == value.text))
             .collect()
     }
 
-    fn allowed(&self, keys: &[Key]) -> impl Iterator<Item = Arc<Identity>> {
-        let is_allowed = |other: &Arc<Identity>| {
-            self.access(other.kind, other.namespace(), &other.target.kanidm) != Some(Access::None)
-        };
-        keys.iter().filter_map(|key| self.get(key)).filter(is_allowed)
+    /// The resources that make a claim and pass a test, from namespaces that may use their Kanidm.
+    fn claimants(&self, claim: &Claim<'_>, test: impl Fn(&Row) -> bool) -> impl Iterator<Item = Arc<Identity>> {
+        let rows: Vec<_> = self.tables().resources.claimants(claim).filter(|row| test(row)).cloned().collect();
+        rows.into_iter()
+            .filter(|row| self.access(row.key.kind(), row.key.namespace(), &row.kanidm) != Some(Access::None))
+            .filter_map(|row| row.unpack())
     }
 
-    /// The keys of the resources of one kind, each time that it, or what it depends on, changes.
-    pub fn subscribe(&self, kind: Kind) -> UnboundedReceiver<Key> {
-        let (sender, receiver) = unbounded();
-        self.tables().subscribers.push((kind, sender));
-        self.notify_all(|identity| identity.kind == kind);
+    /// A notice for each resource now, and another each time that it, or what it depends on, changes.
+    pub fn subscribe(&self) -> UnboundedReceiver<Notice> {
+        let (sender, receiver) = unbounded_channel();
+        let mut tables = self.tables();
+        tables.subscribers.retain(|earlier| !earlier.is_closed());
+        tables.subscribers.push(sender);
+        drop(tables);
+        self.notify_all(|_, _| true);
         receiver
     }
 
     /// Tells the subscribers of some resources.
-    pub fn notify(&self, keys: impl IntoIterator<Item = Key>) {
-        let mut tables = self.tables();
-        for key in keys {
-            tables
-                .subscribers
-                .retain(|(kind, sender)| *kind != key.dyntype || sender.unbounded_send(key.clone()).is_ok());
+    pub fn notify(&self, keys: impl IntoIterator<Item = Key>, lane: Lane) {
+        let tables = self.tables();
+        for row in keys.into_iter().filter_map(|key| tables.resources.get(&key)) {
+            tables.announce(row, lane);
         }
     }
 
-    /// Tells the subscribers of every resource that passes a test.
-    pub fn notify_all(&self, test: impl Fn(&Identity) -> bool) {
-        if !self.tables().subscribers.is_empty() {
-            self.notify(self.stores.iter().flat_map(Store::state).filter(|each| test(each)).map(|each| each.key()));
+    /// Tells them of every resource that passes a test, which is given its key and its Kanidm.
+    pub fn notify_all(&self, test: impl Fn(&Key, &KanidmKey) -> bool) {
+        let tables = self.tables();
+        for row in tables.resources.all().filter(|row| test(&row.key, &row.kanidm)) {
+            tables.announce(row, Lane::Resync);
         }
     }
 }

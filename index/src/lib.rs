@@ -6,9 +6,17 @@
 mod feed;
 mod identity;
 mod index;
+mod key;
+mod notice;
+mod packed;
+mod resources;
 mod scope;
+#[cfg(test)]
+mod testing;
 
 pub use feed::Feed;
-pub use identity::{Identity, Key};
+pub use identity::Identity;
 pub use index::{Host, Index, OperatorPod};
+pub use key::Key;
+pub use notice::{Lane, Notice};
 pub use scope::{Events, Scope};

@@ -15,8 +15,8 @@ use kaniward_certs::{
     Certificate, Identity,
     tls::{self, Resolver},
 };
-use kaniward_harness::{Installation, TestCertificate, eventually, until};
-use kaniward_index::Index;
+use kaniward_harness::{Installation, TestCertificate, until};
+use kaniward_index::{Index, Key};
 use kaniward_webhook::Policy;
 use kube::{
     Api, Client, Config,
@@ -197,10 +197,7 @@ fn bench_creates() {
     let create = async |name: String| drop(api.create(&PostParams::default(), &dynamic(person(&name))).await.unwrap());
     route_to(Some("/allow"));
     runtime.block_on(stream::iter(0..10_000).for_each_concurrent(8, |number| create(format!("p{number}"))));
-    eventually("the index", || {
-        index.store(Kind::Person).len().checked_sub(10_000).ok_or(anyhow::anyhow!("it is behind"))
-    })
-    .unwrap();
+    until("the index", || Ok(index.contains(&Key::new(Kind::Person, "default", "p9999")))).unwrap();
 
     let mut names = (0..).map(|number| format!("q{number}"));
     compare("ms", ["webhooks that do nothing", "ours"], |case| {

@@ -116,6 +116,7 @@ fn main() {
         ("e2e::scaling", scaling::TESTS, cluster),
         ("e2e::single", single::TESTS, cluster),
         ("e2e::identities::entries", identities::entries::TESTS, cluster),
+        ("e2e::identities::crowds", identities::crowds::TESTS, cluster),
         ("e2e::identities::credentials", identities::credentials::TESTS, cluster),
         ("e2e::identities::sequences", identities::sequences::TESTS, cluster),
         ("e2e::identities::ownership", identities::ownership::TESTS, cluster),

@@ -69,7 +69,7 @@ fn check_unique(request: &Request, kind: Kind, target: &Target, spec: &Spec, ind
     if index.access(kind, &request.namespace, &target.kanidm) == Some(Access::None) {
         return vec![];
     }
-    let key = Key::new_with(request.name(), kind).within(&request.namespace);
+    let key = Key::new(kind, &request.namespace, request.name());
     let check = |value: UniqueValue| {
         // One that Kanidm has refused may be the one that lost, and must not keep the winner from being replaced.
         let may_have_it = |holder: &Arc<Identity>| {
@@ -107,7 +107,7 @@ fn check_access_and_name(request: &Request, kind: Kind, target: &Target, index: 
             Finding::warning(Rule::KanidmMissing, "spec.kanidmRef", problem).remedy("This resource waits for it"),
         );
     }
-    let key = Key::new_with(request.name(), kind).within(namespace);
+    let key = Key::new(kind, namespace, request.name());
     if let Some(holder) = index
         .other_requesters(&key, target)
         .into_iter()

@@ -78,13 +78,16 @@ impl<T> fmt::Display for Command<T> {
 }
 
 impl Reply {
-    /// The body as a `T`. An error leaves the body out, since that may be a credential.
+    /// The body as a `T`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body).map_err(|error| {
-            // A body that is not JSON at all was cut short, or is not Kanidm's, so another try may succeed.
-            if error.is_data() { Error::Unexpected("a request") } else { Error::Transport(error.to_string()) }
-        })
+        serde_json::from_slice(&self.body).map_err(|error| unreadable(&error))
     }
+}
+
+/// The error for a body that does not decode. It leaves the body out, since that may be a credential.
+pub(super) fn unreadable(error: &serde_json::Error) -> Error {
+    // A body that is not JSON at all was cut short, or is not Kanidm's, so another try may succeed.
+    if error.is_data() { Error::Unexpected("a request") } else { Error::Transport(error.to_string()) }
 }
 
 /// The usual [`Decode`]: the body is the JSON of the value.

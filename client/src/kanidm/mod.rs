@@ -25,6 +25,7 @@ mod login;
 mod metered;
 pub mod oauth2;
 pub mod persons;
+mod scan;
 mod server;
 pub mod service_accounts;
 #[cfg(test)]

@@ -3,8 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use kaniward_certs::{Certificate, tls};
+use kaniward_directory::{Class, Entry};
 use reqwest::{
-    Method,
+    Method, Response,
     multipart::{Form, Part},
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -12,8 +13,9 @@ use serde_json::Value;
 
 use super::{
     call::{self, Body, Command, Query, Reply, Request},
-    domain,
+    domain, entries,
     metered::send,
+    scan::{self, Chunks},
 };
 use crate::{
     Error,
@@ -55,6 +57,28 @@ impl Server {
         decode(self.exchange(token, request).await)
     }
 
+    /// Reads the entries of some classes. Each goes through `keep` as it arrives, on a thread of its own.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        token: &SecretString,
+        classes: &[Class],
+        keep: impl FnMut(Entry) -> T + Send + 'static,
+    ) -> Result<Vec<T>, Error> {
+        let mut response = self.open(token, entries::of_classes(classes).0).await?;
+        let (sender, chunks) = Chunks::channel();
+        let parser = tokio::task::spawn_blocking(move || scan::entries(chunks, keep));
+        let mut length = 0;
+        while let Some(chunk) = response.chunk().await? {
+            length += chunk.len();
+            self.check_length(length)?;
+            if sender.send(chunk.into()).await.is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        parser.await.map_err(|error| Error::Transport(error.to_string()))?.map_err(|error| call::unreadable(&error))
+    }
+
     /// Changes something.
     pub async fn execute<T>(&self, token: &SecretString, Command(request, decode): Command<T>) -> Result<T, Error> {
         decode(self.exchange(token, request).await)
@@ -88,6 +112,22 @@ impl Server {
     }
 
     async fn exchange(&self, token: &SecretString, request: Request) -> Result<Reply, Error> {
+        let response = self.open(token, request).await?;
+        let version = response.headers().get(VERSION_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
+        let body = read_up_to(response, self.max_answer).await?;
+        self.check_length(body.len())?;
+        Ok(Reply { body, version })
+    }
+
+    fn check_length(&self, bytes: usize) -> Result<(), Error> {
+        if bytes > self.max_answer {
+            return Err(Error::Transport(format!("its answer is larger than {MAX_EXTERNAL_MIB} MiB")));
+        }
+        Ok(())
+    }
+
+    /// Sends a request, and leaves the body of its answer unread.
+    async fn open(&self, token: &SecretString, request: Request) -> Result<Response, Error> {
         let builder = self.endpoint.request(request.method, &request.path).bearer_auth(token.expose_secret());
         let builder = match request.body {
             Body::Empty => builder,
@@ -97,12 +137,6 @@ impl Server {
                 builder.multipart(Form::new().part("image", part))
             }
         };
-        let response = send(builder.timeout(request.timeout.unwrap_or(TIMEOUT))).await?;
-        let version = response.headers().get(VERSION_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
-        let body = read_up_to(response, self.max_answer).await?;
-        if body.len() > self.max_answer {
-            return Err(Error::Transport(format!("its answer is larger than {MAX_EXTERNAL_MIB} MiB")));
-        }
-        Ok(Reply { body, version })
+        send(builder.timeout(request.timeout.unwrap_or(TIMEOUT))).await
     }
 }

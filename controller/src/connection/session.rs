@@ -4,6 +4,7 @@
 //! which first checks that this replica still leads.
 
 use kaniward_client::kanidm::{Command, Query, Server};
+use kaniward_directory::{Class, Entry};
 use secrecy::SecretString;
 
 use crate::runtime::{Error, kube::Kube};
@@ -39,6 +40,15 @@ impl Session {
     /// Reads something.
     pub async fn query<T>(&self, query: Query<T>) -> Result<T, Error> {
         Ok(self.server.query(&self.token, query).await?)
+    }
+
+    /// Reads the entries of some classes, and passes each through `keep` as it arrives.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        classes: &[Class],
+        keep: impl FnMut(Entry) -> T + Send + 'static,
+    ) -> Result<Vec<T>, Error> {
+        Ok(self.server.scan(&self.token, classes, keep).await?)
     }
 
     /// Changes something, if this replica still leads.

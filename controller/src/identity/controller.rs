@@ -6,13 +6,12 @@ use std::{
 };
 
 use kaniward_api::identity::{KanidmKey, Kind};
-use kaniward_index::{Index, Key};
+use kaniward_index::{Index, Key, Lane};
 use tokio::time::Instant;
 
 use super::{
     cache::Directory,
     deletion::Brakes,
-    limiter::Limiter,
     memory::Memory,
     ownership::Reservations,
     prior_owner::PriorOwner,
@@ -38,7 +37,6 @@ pub struct Controller {
     pub(super) other_operator: Arc<dyn OtherOperator>,
     pub(super) prior_owner: Arc<dyn PriorOwner>,
     pub(super) triggers: Arc<Triggers>,
-    pub(super) limiter: Mutex<Limiter>,
     pub(super) brakes: Brakes,
     pub(super) reservations: Reservations,
     pub(super) event_budget: Mutex<EventBudget>,
@@ -48,8 +46,8 @@ pub struct Controller {
     /// When the CRDs, namespaces and Kanidm of the resources with this kind, namespace and Kanidm were last seen not
     /// to be under deletion.
     pub(super) parents_checked: Mutex<HashMap<(Kind, String, KanidmKey), Instant>>,
-    /// The resources whose passes keep failing, with the cause. The status of one that was Ready does not show it.
-    pub(super) stalled: Mutex<HashMap<Key, String>>,
+    /// The resources whose passes keep failing, with their Kanidm and the cause. The status of a Ready one does not show it.
+    pub(super) stalled: Mutex<HashMap<Key, (KanidmKey, String)>>,
 }
 
 impl Controller {
@@ -67,7 +65,6 @@ impl Controller {
             settings,
             other_operator,
             prior_owner,
-            limiter: Mutex::default(),
             brakes: Brakes::default(),
             reservations: Reservations::default(),
             event_budget: Mutex::default(),
@@ -93,7 +90,7 @@ impl Controller {
             connection.map(|connection| Arc::new(Directory::new(kanidm.clone(), connection, self.triggers.clone())));
         directories.insert(kanidm.clone(), directory);
         drop(directories);
-        self.index.notify_all(|identity| identity.target.kanidm == *kanidm);
+        self.index.notify_all(|_, own| own == kanidm);
     }
 
     /// Why changes that are made directly in a Kanidm go uncorrected.
@@ -102,19 +99,15 @@ impl Controller {
             return Some(Blocker::new(UNTESTED, &blocker.message));
         }
         let stalled = locked(&self.stalled);
-        let own: Vec<_> = stalled
-            .iter()
-            .filter_map(|(key, cause)| Some((self.index.get(key)?, cause)))
-            .filter(|(identity, _)| identity.target.kanidm == *kanidm)
-            .collect();
-        let (first, cause) = own.iter().min_by_key(|(identity, _)| (identity.namespace(), identity.name()))?;
+        let own: Vec<_> = stalled.iter().filter(|(key, (own, _))| own == kanidm && self.index.contains(key)).collect();
+        let (first, (_, cause)) = own.iter().min_by_key(|(key, _)| (key.namespace(), key.name()))?;
         let message = format!("{} of its identities cannot be checked. {first}: {cause}", own.len());
         Some(Blocker::new("ResyncFailing", message))
     }
 
     /// Notes that a Secret has changed, so that the resources which read it get a pass.
     pub fn note_secret(&self, namespace: &str, name: &str) {
-        self.triggers.fire([Trigger::Secret(namespace.to_owned(), name.to_owned())]);
+        self.triggers.fire([Trigger::Secret(namespace, name)], Lane::Edit);
     }
 
     /// The way into a Kanidm, or why there is none. Nothing if that is not known yet.

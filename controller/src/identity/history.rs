@@ -72,7 +72,7 @@ fn current_name(pass: &Pass, directory: &Directory, key: &RecordKey, referrer: &
     };
     let pending = || index.requesters(&target).iter().find_map(|each| each.former_target()).map(|former| former.entry);
     let current = renamed.or_else(|| pending().filter(is_referred_to))?;
-    pass.watch([Trigger::Entry(directory.kanidm.clone(), current.clone())]);
+    pass.watch([Trigger::Entry(&directory.kanidm, &current)]);
     Some(current)
 }
 

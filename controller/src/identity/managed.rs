@@ -13,6 +13,10 @@ use serde_json::json;
 use super::{cache::Directory, pass::Pass, record::RecordKey};
 use crate::runtime::{conditions::Blocker, failure::Failure, finalizers};
 
+/// How many missing entries a pass looks for. A group may wait for thousands. Those that resources make are announced,
+/// and the resync finds any other.
+const MAX_LOOKED_UP: usize = 25;
+
 pub struct Managed<'a> {
     pub pass: &'a mut Pass,
     pub directory: &'a Directory,
@@ -23,11 +27,21 @@ pub struct Managed<'a> {
 }
 
 impl Managed<'_> {
-    /// Reads the entry again, and any that it refers to and that were missing.
+    /// Reads the entry again, and looks for those that the spec refers to and that were missing.
     pub async fn refresh(&mut self) -> Result<(), Failure> {
-        let mut ids = self.key.possible_ids(&self.pass.identity);
-        ids.extend(self.desired.references().into_iter().filter(|id| self.directory.get(id).is_none()).cloned());
-        self.directory.refresh(ids).await?;
+        let directory = self.directory;
+        let is_missing = |id: &&str| directory.get(id).is_none();
+        let own = self.key.possible_ids(&self.pass.identity);
+        let references = self.desired.references().into_iter().map(String::as_str);
+        let missing: Vec<_> = references.filter(is_missing).take(MAX_LOOKED_UP).map(str::to_owned).collect();
+        let may_be_more = missing.len() == MAX_LOOKED_UP;
+        directory.refresh([&own[..], &missing].concat()).await?;
+        // A member that the copy lacks would be removed, even if the spec lists it.
+        if may_be_more {
+            let entries: Vec<_> = own.iter().filter_map(|id| directory.get(id)).collect();
+            let members = entries.iter().flat_map(|entry| entry.names(Attribute::Member));
+            directory.refresh(members.filter(is_missing).map(str::to_owned).collect()).await?;
+        }
         if !self.entry.uuid().is_empty() {
             let gone = || Failure::Transient("the entry was deleted meanwhile".to_owned());
             self.entry = self.directory.get(self.entry.uuid()).ok_or_else(gone)?;

@@ -1,6 +1,6 @@
 //! The controller of persons, groups, OAuth2 clients and service accounts. One reconciler serves all four kinds.
 //!
-//! `run` starts a pass for each resource that has changed, and `reconcile` takes it through these steps:
+//! `run` starts a pass for each resource that has changed, as the `queue` allows. `reconcile` takes it through these steps:
 //!
 //! ```text
 //! preconditions   may this resource be acted on at all?
@@ -25,7 +25,6 @@ mod credentials;
 mod deletion;
 mod departure;
 mod history;
-mod limiter;
 mod managed;
 mod memory;
 mod owners;
@@ -33,6 +32,7 @@ mod ownership;
 mod pass;
 mod preconditions;
 mod prior_owner;
+mod queue;
 mod reconcile;
 mod record;
 mod run;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kaniward_index::Identity;
+use kaniward_index::{Identity, Lane};
 use kube::{Resource, ResourceExt, api::DynamicObject, runtime::events::EventType};
 use serde_json::{Value, json};
 
@@ -27,6 +27,8 @@ pub struct Pass {
     pub kube: Kube,
     /// The resource, with whatever this pass has written.
     pub identity: Arc<Identity>,
+    /// Why it has this pass.
+    pub lane: Lane,
     pub memory: Memory,
     pub report: Report,
     pub now: Timestamp,
@@ -37,12 +39,13 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn new(controller: Arc<Controller>, identity: Arc<Identity>, memory: Memory) -> Self {
+    pub fn new(controller: Arc<Controller>, identity: Arc<Identity>, lane: Lane, memory: Memory) -> Self {
         Self {
             kube: controller.kube.managing(identity.kind.field_manager()),
             report: Report::new(&identity),
             controller,
             identity,
+            lane,
             memory,
             now: Timestamp::now(),
             requeue_after: None,
@@ -51,7 +54,7 @@ impl Pass {
     }
 
     /// Asks for another pass when any of these happens. To miss nothing, ask first and then look.
-    pub fn watch(&self, triggers: impl IntoIterator<Item = Trigger>) {
+    pub fn watch<'a>(&self, triggers: impl IntoIterator<Item = Trigger<'a>>) {
         self.controller.triggers.watch(&self.identity.key(), triggers);
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kaniward_index::Identity;
+use kaniward_index::{Key, Lane};
 use kube::ResourceExt;
 use tracing::{Instrument, debug, debug_span, warn};
 
@@ -30,31 +30,31 @@ enum Status {
 }
 
 /// Returns when to come again, unless a change or the resync comes first.
-pub async fn reconcile(controller: &Arc<Controller>, identity: Arc<Identity>) -> Option<Duration> {
-    let key = identity.key();
-    let memory = locked(&controller.memories).remove(&key);
+pub async fn reconcile(controller: &Arc<Controller>, key: &Key, lane: Lane) -> Option<Duration> {
+    let memory = locked(&controller.memories).remove(key);
+    let identity = controller.index.get(key)?;
     let memory = memory.filter(|memory| memory.uid == identity.metadata.uid).unwrap_or_default();
     // The watch will bring the newer version. An index that is not whole yet may lack a competitor for the name.
     let is_superseded = identity.resource_version().is_some_and(|version| memory.superseded.contains(&version));
     if is_superseded || controller.index.check().is_err() {
-        locked(&controller.memories).insert(key, memory);
+        locked(&controller.memories).insert(key.clone(), memory);
         return None;
     }
 
     let name = identity.kind.controller();
     let span = debug_span!("reconcile", controller = name, namespace = identity.namespace(), name = identity.name());
     let memory = Memory { uid: identity.uid(), superseded: vec![], ..memory };
-    let mut pass = Pass::new(controller.clone(), identity, memory);
+    let mut pass = Pass::new(controller.clone(), identity, lane, memory);
     let requeue_after = match kaniward_metrics::reconcile(name, Box::pin(run(&mut pass))).instrument(span).await {
         Ok(()) => {
             pass.memory.failures = 0;
-            locked(&controller.stalled).remove(&key);
+            locked(&controller.stalled).remove(key);
             pass.requeue_after.into_iter().chain(pass.memory.refusals.next_try()).min()
         }
         Err(failure) => Some(note_failure(&mut pass, failure).await),
     };
     if !pass.memory.is_empty() {
-        locked(&controller.memories).insert(key, pass.memory);
+        locked(&controller.memories).insert(key.clone(), pass.memory);
     }
     requeue_after
 }
@@ -118,7 +118,8 @@ async fn note_failure(pass: &mut Pass, failure: Failure) -> Duration {
     pass.memory.failures = failures;
     debug!(resource = %pass.identity, cause, "cannot reconcile");
     if failures >= STALLED_AFTER {
-        locked(&pass.controller.stalled).insert(pass.identity.key(), cause.clone());
+        locked(&pass.controller.stalled)
+            .insert(pass.identity.key(), (pass.identity.target.kanidm.clone(), cause.clone()));
     }
     if failures == REPORTED_AFTER && !status::is_settled(&pass.identity) {
         warn!(resource = %pass.identity, cause, "cannot reconcile");

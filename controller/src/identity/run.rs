@@ -1,71 +1,86 @@
 //! Starting passes: for each resource that the index announces, and for all of them at every resync.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::select_all};
-use kaniward_api::identity::Kind;
-use kaniward_index::Identity;
-use kube::runtime::{Config, applier, controller::Action};
-use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
+use futures::StreamExt;
+use kaniward_api::identity::KanidmKey;
+use kaniward_index::Lane;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tokio_util::{task::AbortOnDropHandle, time::DelayQueue};
 use tracing::warn;
 
-use super::{controller::Controller, departure, reconcile::reconcile};
+use super::{controller::Controller, departure, queue::Queue, reconcile::reconcile};
 use crate::runtime::locked;
 
 const PRUNE_PERIOD: Duration = Duration::from_hours(1);
+/// A timer cannot be set for years. A pass that comes early sets it again.
+const LONGEST_TIMER: Duration = Duration::from_hours(24);
 
 impl Controller {
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>) {
-        // Each kind has a task of its own, so that thousands of passes cannot starve the renewal of the Lease.
-        let kinds = Kind::ALL.map(|kind| AbortOnDropHandle::new(tokio::spawn(self.clone().run_kind(kind))));
+        // This has a task of its own, so that thousands of notices cannot starve the renewal of the Lease.
+        let dispatcher = AbortOnDropHandle::new(tokio::spawn(self.clone().dispatch()));
         tokio::select! {
-            _ = select_all(kinds) => {}
+            _ = dispatcher => {}
             () = self.resync() => {}
         }
     }
 
-    async fn run_kind(self: Arc<Self>, kind: Kind) {
-        let reconciler = |identity: Arc<Identity>, controller: Arc<Self>| {
-            async move {
-                let requeue_after = controller.reconcile_within_limit(identity).await;
-                Ok::<_, Infallible>(requeue_after.map_or_else(Action::await_change, Action::requeue))
+    async fn dispatch(self: Arc<Self>) {
+        let mut notices = self.index.subscribe();
+        let mut queue = Queue::default();
+        let mut passes = JoinSet::new();
+        let mut timers = DelayQueue::new();
+        let mut timer_of = HashMap::new();
+        loop {
+            while let Some((key, lane)) = queue.begin() {
+                if let Some(timer) = timer_of.remove(&key) {
+                    timers.remove(&timer);
+                }
+                let controller = self.clone();
+                passes.spawn(async move { (Box::pin(reconcile(&controller, &key, lane)).await, key) });
             }
-            .boxed()
-        };
-        let store = self.index.store(kind).clone();
-        let keys = self.index.subscribe(kind).map(Ok::<_, Infallible>);
-        applier(reconciler, |_, never, _| match *never {}, self, store, keys, Config::default()).count().await;
-    }
-
-    async fn reconcile_within_limit(self: Arc<Self>, identity: Arc<Identity>) -> Option<Duration> {
-        let kanidm = identity.target.kanidm.clone();
-        let kind = identity.kind;
-        if !locked(&self.limiter).begin(&kanidm, &identity.key()) {
-            return None;
+            tokio::select! {
+                // Notices go first, so that an urgent one is not held up behind those of a resync.
+                biased;
+                Some(notice) = notices.recv() => queue.push(notice),
+                Some(timer) = timers.next() => {
+                    timer_of.remove(timer.get_ref());
+                    self.index.notify([timer.into_inner()], Lane::Resync);
+                }
+                Some(ended) = passes.join_next() => {
+                    let Ok((requeue_after, key)) = ended else { return };
+                    queue.end(&key);
+                    if let Some(delay) = requeue_after {
+                        timer_of.insert(key.clone(), timers.insert(key, delay.min(LONGEST_TIMER)));
+                    }
+                }
+            }
         }
-        let requeue_after = Box::pin(reconcile(&self, identity)).await;
-        let next = locked(&self.limiter).end(&kanidm, kind, |key| self.index.get(key).is_some());
-        self.index.notify(next);
-        requeue_after
     }
 
-    /// At intervals, forgets what has gone, expires every cache and starts a pass for every resource.
-    async fn resync(&self) {
+    /// At intervals, forgets what has gone, reads every directory again and starts a pass for every resource.
+    async fn resync(self: &Arc<Self>) {
         let mut pruned_at = Instant::now();
+        let mut reads = JoinSet::new();
         loop {
             sleep(self.settings.identity_resync).await;
-            locked(&self.memories).retain(|key, _| self.index.get(key).is_some());
-            locked(&self.stalled).retain(|key, _| self.index.get(key).is_some());
+            while reads.try_join_next().is_some() {}
+            locked(&self.memories).retain(|key, _| self.index.contains(key));
+            locked(&self.stalled).retain(|key, _| self.index.contains(key));
             locked(&self.directories).retain(|kanidm, _| self.index.host(kanidm).is_some());
             self.triggers.prune();
             self.brakes.expire();
             let directories: Vec<_> = locked(&self.directories).values().flatten().cloned().collect();
             for directory in &directories {
                 directory.expire();
+                reads.spawn(self.clone().resync_kanidm(directory.kanidm.clone()));
             }
-            self.index.notify_all(|_| true);
+            self.index.notify_all(|_, kanidm| directories.iter().all(|directory| directory.kanidm != *kanidm));
             if pruned_at.elapsed() >= PRUNE_PERIOD {
                 pruned_at = Instant::now();
                 for directory in directories {
@@ -75,5 +90,17 @@ impl Controller {
                 }
             }
         }
+    }
+
+    /// The passes begin only after the read, since an edit would have to wait for one that waits for it.
+    async fn resync_kanidm(self: Arc<Self>, kanidm: KanidmKey) {
+        if let Some(Ok(directory)) = self.directory(&kanidm)
+            && self.index.has_identities(&kanidm)
+            && matches!(self.other_operator.running().await, Ok(None))
+        {
+            // The passes meet a failure again, and report it.
+            directory.load().await.ok();
+        }
+        self.index.notify_all(|_, own| *own == kanidm);
     }
 }

@@ -1,51 +1,57 @@
-//! Which resources wait for an entry, a policy or a Secret, so that each gets a pass at once when that changes.
+//! Which resources wait for an entry, a policy or a Secret, so that each gets a pass when that changes.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
+    hash::{BuildHasher, RandomState},
     sync::Mutex,
 };
 
 use kaniward_api::identity::KanidmKey;
-use kaniward_index::{Index, Key};
+use kaniward_index::{Index, Key, Lane};
 
 use crate::runtime::locked;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Trigger {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Trigger<'a> {
     /// An entry with this name or UUID comes or goes.
-    Entry(KanidmKey, String),
+    Entry(&'a KanidmKey, &'a str),
     /// An account policy changes.
-    Policy(KanidmKey),
+    Policy(&'a KanidmKey),
     /// The Secret with this namespace and name changes.
-    Secret(String, String),
+    Secret(&'a str, &'a str),
 }
 
 pub struct Triggers {
     index: Index,
-    waiting: Mutex<HashMap<Trigger, HashSet<Key>>>,
+    hasher: RandomState,
+    /// A row for each membership of each group, so a hash stands for the trigger. A clash only costs a needless pass.
+    /// No row lacks its key: `None` is the lower bound for a search.
+    waiting: Mutex<BTreeSet<(u64, Option<Key>)>>,
     triggered: Mutex<HashSet<Key>>,
 }
 
 impl Triggers {
     pub fn new(index: Index) -> Self {
-        Self { index, waiting: Mutex::default(), triggered: Mutex::default() }
+        Self { index, hasher: RandomState::new(), waiting: Mutex::default(), triggered: Mutex::default() }
     }
 
     /// Asks for one more pass when any of these happens.
-    pub fn watch(&self, key: &Key, triggers: impl IntoIterator<Item = Trigger>) {
-        let mut waiting = locked(&self.waiting);
+    pub fn watch<'a>(&self, key: &Key, triggers: impl IntoIterator<Item = Trigger<'a>>) {
         for trigger in triggers {
-            waiting.entry(trigger).or_default().insert(key.clone());
+            locked(&self.waiting).insert((self.hasher.hash_one(trigger), Some(key.clone())));
         }
     }
 
     /// Starts a pass for each resource that waits for any of these.
-    pub fn fire(&self, triggers: impl IntoIterator<Item = Trigger>) {
-        let mut waiting = locked(&self.waiting);
-        let keys: HashSet<_> = triggers.into_iter().filter_map(|trigger| waiting.remove(&trigger)).flatten().collect();
-        drop(waiting);
+    pub fn fire<'a>(&self, triggers: impl IntoIterator<Item = Trigger<'a>>, lane: Lane) {
+        let mut keys = HashSet::new();
+        for hash in triggers.into_iter().map(|trigger| self.hasher.hash_one(trigger)) {
+            let mut waiting = locked(&self.waiting);
+            let rows: Vec<_> = waiting.range((hash, None)..).take_while(|(own, _)| *own == hash).cloned().collect();
+            keys.extend(rows.iter().filter_map(|row| waiting.take(row)?.1));
+        }
         locked(&self.triggered).extend(keys.iter().cloned());
-        self.index.notify(keys);
+        self.index.notify(keys, lane);
     }
 
     /// Whether anything that the resource waited for has happened since this was last asked.
@@ -55,10 +61,32 @@ impl Triggers {
 
     /// Forgets the resources that have gone.
     pub fn prune(&self) {
-        locked(&self.triggered).retain(|key| self.index.get(key).is_some());
-        locked(&self.waiting).retain(|_, keys| {
-            keys.retain(|key| self.index.get(key).is_some());
-            !keys.is_empty()
-        });
+        locked(&self.triggered).retain(|key| self.index.contains(key));
+        locked(&self.waiting).retain(|(_, key)| key.iter().any(|key| self.index.contains(key)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kaniward_api::identity::Kind;
+
+    use super::*;
+
+    #[test]
+    fn a_trigger_fires_once_for_those_that_wait_for_it() {
+        let triggers = Triggers::new(Index::new().0);
+        let kanidm = KanidmKey::default();
+        let groups = ["staff", "sales", "board"].map(|name| Key::new(Kind::Group, "auth", name));
+        for (group, members) in groups.iter().zip([["ada", "bob"], ["ada", "eve"], ["eve", "kim"]]) {
+            triggers.watch(group, members.map(|name| Trigger::Entry(&kanidm, name)));
+        }
+        let fire = |trigger| {
+            triggers.fire([trigger], Lane::Reference);
+            groups.each_ref().map(|group| triggers.take_fired(group))
+        };
+        assert_eq!(fire(Trigger::Secret("auth", "ada")), [false, false, false]);
+        assert_eq!(fire(Trigger::Entry(&kanidm, "ada")), [true, true, false]);
+        assert_eq!(fire(Trigger::Entry(&kanidm, "ada")), [false, false, false]);
+        assert_eq!(fire(Trigger::Entry(&kanidm, "eve")), [false, true, true]);
     }
 }

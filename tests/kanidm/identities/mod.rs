@@ -1,6 +1,7 @@
 //! Identities on a real Kanidm, and what their tests share.
 
 pub mod credentials;
+pub mod crowds;
 pub mod entries;
 pub mod logos;
 pub mod mail;

@@ -3,8 +3,13 @@
 mod batch;
 mod directory;
 mod manager;
+mod pause;
+mod reads;
 mod search;
 mod snapshot;
+mod table;
+mod writes;
 
-pub use directory::{Directory, NotCreated};
+pub use directory::Directory;
 pub use search::RecycleBin;
+pub use writes::NotCreated;

@@ -1,6 +1,6 @@
 //! Reading a directory from Kanidm, within the limits that Kanidm sets on searches.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use kaniward_api::identity::reserved::{self, RECORD_KEY};
 use kaniward_client::kanidm::{
@@ -31,17 +31,24 @@ pub enum Scope<'a> {
 }
 
 pub struct Found {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<Arc<Entry>>,
     /// Why they lack what only `idm_admin` sees.
     pub managers_view_error: Option<String>,
 }
 
 /// Reads entries as the operator, and adds what only `idm_admin` sees of them. `kanidm` is the Kanidm's name.
-pub async fn entries(connection: &Connection, kanidm: &str, scope: Scope<'_>) -> Result<Found, Error> {
+///
+/// `share` puts an entry into the form in which it is kept.
+pub async fn entries(
+    connection: &Connection,
+    kanidm: &str,
+    scope: Scope<'_>,
+    share: impl Fn(Entry) -> Arc<Entry> + Send + 'static,
+) -> Result<Found, Error> {
     let mut entries = match scope {
         // The operator has an API token, for which there is no limit on the number of results.
-        Scope::All => connection.operator.query(entries::of_classes(&Class::IDENTITIES)).await?,
-        Scope::Ids(ids) => with_ids(&connection.operator, ids).await?,
+        Scope::All => connection.operator.scan(&Class::IDENTITIES, share).await?,
+        Scope::Ids(ids) => with_ids(&connection.operator, ids).await?.into_iter().map(share).collect(),
     };
     let managers_view_error = match add_managers_view(connection, kanidm, scope, &mut entries).await {
         Ok(()) => None,
@@ -86,7 +93,7 @@ async fn add_managers_view(
     connection: &Connection,
     kanidm: &str,
     scope: Scope<'_>,
-    found: &mut Vec<Entry>,
+    found: &mut Vec<Arc<Entry>>,
 ) -> Result<(), Error> {
     let accounts = found.iter().filter(|entry| is_users_service_account(entry, kanidm));
     let mut ids: Vec<_> = accounts.map(|entry| entry.uuid().to_owned()).collect();
@@ -107,10 +114,10 @@ async fn add_managers_view(
     let mut views: HashMap<_, _> = views.into_iter().map(|entry| (entry.uuid().to_owned(), entry)).collect();
     for entry in found.iter_mut() {
         if let Some(view) = views.remove(entry.uuid()) {
-            entry.merge(view);
+            Arc::make_mut(entry).merge(view);
         }
     }
-    found.extend(views.into_values().filter(|entry| entry.name() == IDM_ADMIN));
+    found.extend(views.into_values().filter(|entry| entry.name() == IDM_ADMIN).map(Arc::new));
     Ok(())
 }
 

@@ -1,20 +1,24 @@
 //! A copy of a directory's entries, and what changes in it from one search to the next. No I/O.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use kaniward_api::identity::reserved::is_owners_page;
 use kaniward_client::kanidm::builtin::IDM_ADMIN;
 use kaniward_directory::{Attribute, Class, Entry};
 
+use super::table::Table;
 use crate::identity::owners::Owners;
 
 #[derive(Default)]
 pub struct Snapshot {
     /// The groups among the entries that list owners.
     pub owners: Owners,
-    by_uuid: HashMap<String, Arc<Entry>>,
-    /// The UUID of each name.
-    uuids: HashMap<String, String>,
+    table: Table,
+    /// While a search for everything is under way: the names and UUIDs that other searches have settled since it began.
+    newer: Option<HashSet<String>>,
 }
 
 /// The changes in an update that a resource may be waiting for.
@@ -29,19 +33,29 @@ pub struct Delta {
 impl Snapshot {
     /// The entry with this name or UUID.
     pub fn get(&self, id: &str) -> Option<&Arc<Entry>> {
-        self.by_uuid.get(self.uuids.get(id).map_or(id, String::as_str))
+        self.table.get(id)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.by_uuid.values()
+        self.table.entries()
+    }
+
+    /// An entry in the form in which it is kept. If it has not changed, that is the copy which is here already.
+    pub fn share(&self, entry: Entry) -> Arc<Entry> {
+        // Only the groups of service accounts are ever looked at, and those of everyone else would fill memory.
+        let entry = if entry.is(Class::ServiceAccount) { entry } else { entry.without(Attribute::MemberOf) };
+        self.get(entry.uuid()).filter(|known| ***known == entry).cloned().unwrap_or_else(|| Arc::new(entry))
     }
 
     /// Takes the result of a search, which would have found each of `asked` if it still existed.
-    pub fn update(&mut self, asked: &[String], found: Vec<Entry>) -> Delta {
+    pub fn update(&mut self, asked: &[String], found: Vec<Arc<Entry>>) -> Delta {
         let concerned =
-            asked.iter().map(String::as_str).chain(found.iter().flat_map(|entry| [entry.uuid(), entry.name()]));
+            || asked.iter().map(String::as_str).chain(found.iter().flat_map(|entry| [entry.uuid(), entry.name()]));
         let mut old: HashMap<_, _> =
-            concerned.filter_map(|id| self.remove(id)).map(|entry| (entry.uuid().to_owned(), entry)).collect();
+            concerned().filter_map(|id| self.remove(id)).map(|entry| (entry.uuid().to_owned(), entry)).collect();
+        if let Some(newer) = &mut self.newer {
+            newer.extend(concerned().map(str::to_owned).chain(old.keys().cloned()));
+        }
         let mut delta = Delta::default();
         for mut entry in found {
             let before = old.remove(entry.uuid());
@@ -50,18 +64,13 @@ impl Snapshot {
                 && entry.name() == IDM_ADMIN
                 && entry.all(Attribute::MemberOf).is_empty()
             {
-                entry = entry.with(Attribute::MemberOf, before.all(Attribute::MemberOf));
+                entry = Arc::new(Entry::clone(&entry).with(Attribute::MemberOf, before.all(Attribute::MemberOf)));
             }
-            // Only the groups of service accounts are ever looked at, and those of everyone else would fill memory.
-            let entry = if entry.is(Class::ServiceAccount) { entry } else { entry.without(Attribute::MemberOf) };
             delta.note(before.as_deref(), Some(&entry));
-            // Keeping the old copy lets the allocator reuse the new one whole at the next resync.
-            let entry = before.filter(|before| **before == entry).unwrap_or_else(|| Arc::new(entry));
             if is_owners_page(entry.name()) && entry.is(Class::Group) {
                 self.owners.0.insert(entry.name().to_owned(), entry.clone());
             }
-            self.uuids.insert(entry.name().to_owned(), entry.uuid().to_owned());
-            self.by_uuid.insert(entry.uuid().to_owned(), entry);
+            self.table.insert(entry);
         }
         for gone in old.values() {
             delta.note(Some(gone), None);
@@ -69,11 +78,28 @@ impl Snapshot {
         delta
     }
 
+    /// Notes that a search for everything begins, beside which others may run.
+    pub fn begin_full_search(&mut self) {
+        self.newer = Some(HashSet::new());
+    }
+
+    /// Takes its result. What the other searches have found meanwhile stays.
+    pub fn end_full_search(&mut self, mut found: Vec<Arc<Entry>>) -> Delta {
+        let newer = self.newer.take().unwrap_or_default();
+        let present: HashSet<_> = found.iter().map(|entry| entry.uuid()).collect();
+        let is_gone = |uuid: &&str| !present.contains(uuid) && !newer.contains(*uuid);
+        let gone: Vec<_> = self.entries().map(|entry| entry.uuid()).filter(is_gone).map(str::to_owned).collect();
+        found.retain(|entry| {
+            let is_known = self.get(entry.uuid()).is_some_and(|known| Arc::ptr_eq(known, entry));
+            !is_known && !newer.contains(entry.uuid()) && !newer.contains(entry.name())
+        });
+        self.update(&gone, found)
+    }
+
     fn remove(&mut self, id: &str) -> Option<Arc<Entry>> {
-        let entry = self.get(id)?.clone();
-        self.uuids.remove(entry.name());
+        let entry = self.table.remove(id)?;
         self.owners.0.remove(entry.name());
-        self.by_uuid.remove(entry.uuid())
+        Some(entry)
     }
 }
 
@@ -93,12 +119,19 @@ impl Delta {
 mod tests {
     use super::*;
 
-    fn update(snapshot: &mut Snapshot, asked: &[&str], found: &[(&str, &str)]) -> String {
+    /// Each is a UUID and a name.
+    type Found<'a> = &'a [(&'a str, &'a str)];
+
+    fn shared(snapshot: &Snapshot, found: Found<'_>) -> Vec<Arc<Entry>> {
         let entry = |(uuid, name): &(&str, &str)| {
-            Entry::default().with(Attribute::Uuid, &[uuid]).with(Attribute::Name, &[name])
+            snapshot.share(Entry::default().with(Attribute::Uuid, &[uuid]).with(Attribute::Name, &[name]))
         };
+        found.iter().map(entry).collect()
+    }
+
+    fn update(snapshot: &mut Snapshot, asked: &[&str], found: Found<'_>) -> String {
         let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();
-        snapshot.update(&asked, found.iter().map(entry).collect()).ids.join(" ")
+        snapshot.update(&asked, shared(snapshot, found)).ids.join(" ")
     }
 
     #[test]
@@ -111,5 +144,32 @@ mod tests {
         assert_eq!(update(&mut snapshot, &["eve"], &[]), "eve 1");
         let found = ["1", "2", "ada", "eve", "bob"].map(|id| snapshot.get(id).map(|entry| entry.uuid()));
         assert_eq!(found, [None, None, None, None, Some("3")]);
+    }
+
+    #[test]
+    fn a_full_search_never_undoes_what_was_read_while_it_ran() {
+        let before = [("1", "ada"), ("2", "bob")];
+        // What is asked for and found meanwhile, what the full search finds, and the result.
+        let cases: [(&[&str], Found<'_>, Found<'_>, &str); 7] = [
+            (&[], &[], &[("1", "eve"), ("3", "kim")], "1 eve, 3 kim"),
+            (&[], &[], &[("1", "bob"), ("2", "ada")], "1 bob, 2 ada"),
+            (&["kim"], &[("3", "kim")], &before, "1 ada, 2 bob, 3 kim"),
+            (&["bob"], &[], &before, "1 ada"),
+            (&["1"], &[("1", "eve")], &before, "1 eve, 2 bob"),
+            (&["bob"], &[("3", "bob")], &before, "1 ada, 3 bob"),
+            (&["eve"], &[], &[("1", "eve"), ("2", "bob")], "1 ada, 2 bob"),
+        ];
+        for (asked, meanwhile, all, expected) in cases {
+            let mut snapshot = Snapshot::default();
+            update(&mut snapshot, &[], &before);
+            snapshot.begin_full_search();
+            let all = shared(&snapshot, all);
+            update(&mut snapshot, asked, meanwhile);
+            snapshot.end_full_search(all);
+            assert!(snapshot.entries().all(|entry| snapshot.get(entry.name()) == Some(entry)));
+            let mut left: Vec<_> = snapshot.entries().map(|each| format!("{} {}", each.uuid(), each.name())).collect();
+            left.sort();
+            assert_eq!(left.join(", "), expected);
+        }
     }
 }

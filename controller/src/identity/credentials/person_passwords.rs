@@ -55,7 +55,7 @@ async fn ensure(
 
     managed.pass.confirm().await?;
     // If an account policy refuses the password, a change of policy is the time to try again.
-    managed.pass.watch([Trigger::Policy(managed.directory.kanidm.clone())]);
+    managed.pass.watch([Trigger::Policy(&managed.directory.kanidm)]);
     let operator = &managed.directory.connection.operator;
     if attribute == Attribute::PrimaryCredential {
         set_primary(operator, managed.entry.uuid(), &password).await?;

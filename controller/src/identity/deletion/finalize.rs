@@ -71,7 +71,7 @@ pub async fn finalize(pass: &mut Pass) -> Result<(), Failure> {
 async fn release_entry(pass: &mut Pass, directory: &Directory, intent: Intent) -> Result<(), Failure> {
     let identity = pass.identity.clone();
     let name = &identity.target.entry;
-    let key = directory.load().await?;
+    let key = directory.load_for(pass.lane).await?;
     let record = match key.record_of(&identity) {
         Some(record) => record,
         // The resource was deleted after the last operator had stopped, and before we could give it a record.

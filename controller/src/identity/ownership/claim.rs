@@ -47,9 +47,10 @@ pub async fn claim<'a>(
 ) -> Result<Managed<'a>, Failure> {
     let identity = pass.identity.clone();
     let desired = kaniward_directory::desired(&identity.target.entry, spec);
-    let key = directory.load().await?;
-    let watched = desired.references().into_iter().cloned().chain(spec.renamed_from());
-    pass.watch(watched.map(|id| Trigger::Entry(directory.kanidm.clone(), id)));
+    let key = directory.load_for(pass.lane).await?;
+    let former_name = spec.renamed_from();
+    let watched = desired.references().into_iter().chain(&former_name);
+    pass.watch(watched.map(|id| Trigger::Entry(&directory.kanidm, id)));
     let is_triggered = pass.controller.triggers.take_fired(&identity.key());
     // What has changed may be the very cause of a refusal, so every step may be tried again at once.
     if is_triggered {

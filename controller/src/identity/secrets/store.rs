@@ -20,7 +20,7 @@ use crate::{
 
 /// Reads any Secret, and asks for a pass when it changes.
 pub async fn read(pass: &Pass, name: &str) -> Result<Option<Secret>, Error> {
-    pass.watch([Trigger::Secret(pass.identity.namespace().to_owned(), name.to_owned())]);
+    pass.watch([Trigger::Secret(pass.identity.namespace(), name)]);
     api(pass).get(name).await
 }
 

@@ -1,0 +1,27 @@
+//! Answering for a server that has just failed, so that a dead one cannot tie up every pass.
+
+use std::{sync::Mutex, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::runtime::{Error, failure::Failure, locked};
+
+/// How long a failed read is the answer to every other.
+const PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Pause(Mutex<Option<(Instant, Failure)>>);
+
+impl Pause {
+    /// Runs a read, unless the last one has just failed.
+    pub async fn guard(&self, read: impl Future<Output = Result<(), Error>>) -> Result<(), Failure> {
+        let last_failure = locked(&self.0).clone();
+        if let Some((_, failure)) = last_failure.filter(|(at, _)| at.elapsed() < PAUSE) {
+            return Err(failure);
+        }
+        // Even a refusal counts as transient, since no resource can be judged without the copy.
+        let outcome = read.await.map_err(|error| Failure::Transient(format!("Cannot read from Kanidm: {error}")));
+        *locked(&self.0) = outcome.clone().err().map(|failure| (Instant::now(), failure));
+        outcome
+    }
+}

@@ -1,0 +1,89 @@
+//! The writes to one Kanidm's directory.
+
+use kaniward_client::kanidm::{
+    Command,
+    entries::{self, CREATES_PER_REQUEST},
+    groups,
+};
+use kaniward_directory::{Attribute, Class, NewEntry};
+
+use super::directory::{Directory, cancelled};
+use crate::{
+    connection::Session,
+    identity::owners::Listing,
+    runtime::{Error, failure::Failure, locked},
+};
+
+/// Why an entry was not created.
+#[derive(Clone)]
+pub struct NotCreated {
+    pub failure: Failure,
+    /// Whether the cause is that Kanidm remembers its UUID.
+    pub is_uuid_taken: bool,
+}
+
+impl From<Error> for NotCreated {
+    fn from(error: Error) -> Self {
+        Self { is_uuid_taken: matches!(&error, Error::Kanidm(error) if error.is_uuid_taken()), failure: error.into() }
+    }
+}
+
+/// None of them updates the copy, so a [`Directory::refresh`] must follow.
+impl Directory {
+    /// Changes an entry, waiting while too many other changes are under way.
+    pub async fn execute(&self, session: &Session, command: Command<()>) -> Result<(), Error> {
+        let _permit = self.writes.acquire().await;
+        session.execute(command).await
+    }
+
+    /// Creates an entry, in one request with any others that are waiting.
+    pub async fn create(&self, entry: NewEntry) -> Result<(), NotCreated> {
+        let run = async |entries: Vec<NewEntry>| self.create_all(&entries).await;
+        let outcome = self.creates.submit(entry, run).await;
+        outcome.unwrap_or_else(|| Err(NotCreated { failure: cancelled(), is_uuid_taken: false }))
+    }
+
+    /// Puts the signature of an entry's owner on the list, or takes the entry off it. This one does update the copy.
+    pub async fn list_owner(&self, uuid: &str, signature: Option<String>) -> Result<(), Failure> {
+        if locked(&self.state).snapshot.owners.signature(uuid) == signature.as_deref() {
+            return Ok(());
+        }
+        let run = async |changes: Vec<Listing>| vec![self.write_owners(&changes).await; changes.len()];
+        self.listings.submit((uuid.to_owned(), signature), run).await.unwrap_or_else(|| Err(cancelled()))
+    }
+
+    async fn write_owners(&self, changes: &[Listing]) -> Result<(), Failure> {
+        let pages = {
+            let snapshot = &locked(&self.state).snapshot;
+            snapshot.owners.pages_after(changes, || snapshot.entries().map(|entry| entry.uuid().to_owned()).collect())
+        };
+        let mut outcome = Ok(());
+        for page in &pages {
+            let command = if page.is_new {
+                let attributes =
+                    [(Attribute::Name, vec![page.name.clone()]), (Attribute::Description, vec![page.text.clone()])];
+                entries::create(&[NewEntry { classes: &[Class::Object, Class::Group], attributes: attributes.into() }])
+            } else {
+                groups::set_description(&page.name, &page.text)
+            };
+            outcome = outcome.and(self.connection.operator.execute(command).await);
+        }
+        self.refresh(pages.into_iter().map(|page| page.name).collect()).await?;
+        Ok(outcome?)
+    }
+
+    /// One bad entry fails a whole request, so a refused request is halved until that entry stands alone.
+    async fn create_all(&self, entries: &[NewEntry]) -> Vec<Result<(), NotCreated>> {
+        let mut outcomes = vec![];
+        let mut parts: Vec<_> = entries.chunks(CREATES_PER_REQUEST).rev().collect();
+        while let Some(part) = parts.pop() {
+            match self.connection.operator.execute(entries::create(part)).await.map_err(NotCreated::from) {
+                Err(NotCreated { failure: Failure::Blocked(_), .. }) if part.len() > 1 => {
+                    parts.extend(part.chunks(part.len().div_ceil(2)).rev());
+                }
+                outcome => outcomes.extend(vec![outcome; part.len()]),
+            }
+        }
+        outcomes
+    }
+}
