@@ -167,6 +167,7 @@ async fn watch(
 
 impl Writer {
     fn apply(&mut self, index: &Index, event: Event<DynamicObject>) {
+        let mut echo = None;
         let changed = match event {
             Event::Init => return self.listed.clear(),
             Event::InitApply(object) => {
@@ -176,7 +177,9 @@ impl Writer {
             Event::InitDone => index.tables().resources.replace_kind(self.kind, std::mem::take(&mut self.listed)),
             Event::Apply(object) => {
                 let row = self.packer.pack(self.kind, object, None);
-                index.tables().resources.insert(row.clone()).into_iter().chain([row]).collect()
+                let earlier = index.tables().resources.insert(row.clone());
+                echo = earlier.as_ref().filter(|earlier| row.is_echo_of(earlier)).map(|_| row.key.clone());
+                earlier.into_iter().chain([row]).collect()
             }
             Event::Delete(object) => Vec::from_iter(index.tables().resources.remove(&self.key(&object))),
         };
@@ -184,7 +187,8 @@ impl Writer {
         // Until every kind is listed no pass can do anything, and then all resources are announced.
         if tables.unlisted_kinds.is_empty() {
             for rival in changed.iter().flat_map(|row| tables.resources.rivals(row)) {
-                tables.announce(rival, Lane::Edit);
+                let is_echo = echo.as_ref() == Some(&rival.key);
+                tables.announce(rival, if is_echo { Lane::FollowUp } else { Lane::Edit });
             }
         }
     }
@@ -241,6 +245,26 @@ mod tests {
 
     fn stored(name: &str, version: &str, spec: &Value) -> DynamicObject {
         person(name, &json!({"metadata": {"resourceVersion": version}, "spec": spec}))
+    }
+
+    #[test]
+    fn what_the_controller_has_written_is_no_edit() {
+        let (index, Feed { writers: [mut writer, ..], .. }) = Index::new();
+        index.tables().unlisted_kinds.clear();
+        let mut notices = index.subscribe();
+        let annotated = |name: &str| json!({"metadata": {"annotations": {name: "1"}}});
+        let cases = [
+            (json!({}), Lane::Edit),
+            (json!({"status": {"ready": true}}), Lane::FollowUp),
+            (annotated(annotations::RECORD), Lane::FollowUp),
+            (annotated("kaniop.rs/reset-link"), Lane::Edit),
+        ];
+        for (mut changes, expected) in cases {
+            json_patch::merge(&mut changes, &json!({"status": {"observedGeneration": 2, "uuid": "1"}}));
+            writer.apply(&index, Event::Apply(person("ada", &changes)));
+            let lanes = std::iter::from_fn(|| notices.try_recv().ok()).map(|notice| notice.lane);
+            assert_eq!(lanes.min(), Some(expected), "{changes}");
+        }
     }
 
     #[test]

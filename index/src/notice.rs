@@ -21,8 +21,8 @@ pub enum Lane {
     Creation,
     /// It is time to compare it with Kanidm.
     Resync,
-    /// An entry that it refers to has come or gone.
-    Reference,
+    /// The controller has written to it, or an entry that it refers to has come or gone.
+    FollowUp,
 }
 
 impl Lane {

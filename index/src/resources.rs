@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use kaniward_api::identity::{KanidmKey, Kind, Target};
+use kaniward_api::{
+    annotations::RECORD,
+    identity::{KanidmKey, Kind, Target},
+};
 use kube::api::DynamicObject;
 
 use crate::{
@@ -35,6 +38,8 @@ pub struct Row {
     pending: Option<Lane>,
     /// Stands for its uid and resource version.
     version: Fingerprint,
+    /// Stands for what its user has written: all but its status, its record and its finalizers.
+    intent: Fingerprint,
     entry: Fingerprint,
     /// The entry that it asks to have renamed.
     former: Option<Fingerprint>,
@@ -49,6 +54,11 @@ impl Row {
 
     pub fn asks_for_rename(&self) -> bool {
         self.former.is_some()
+    }
+
+    /// Whether it differs from another row of its resource only in what the controller writes.
+    pub fn is_echo_of(&self, earlier: &Self) -> bool {
+        self.intent == earlier.intent
     }
 
     fn entries(&self) -> impl Iterator<Item = Fingerprint> {
@@ -91,10 +101,13 @@ impl Packer {
         let identity = Identity::new(kind, object);
         let kanidm = &identity.target.kanidm;
         let values = identity.unique_values();
+        let meta = &identity.metadata;
+        let annotations: Vec<_> = meta.annotations.iter().flatten().filter(|(name, _)| *name != RECORD).collect();
         Arc::new(Row {
             key: identity.key(),
             pending: Lane::of_pending(&identity),
             version,
+            intent: self.hasher.hash_one((&meta.uid, meta.generation, annotations)),
             entry: self.hasher.hash_one(Claim::Entry(&identity.target)),
             former: identity.former_target().map(|former| self.hasher.hash_one(Claim::Entry(&former))),
             values: values.iter().map(|value| self.hasher.hash_one(Claim::Value(kanidm, &value.text))).collect(),

@@ -110,8 +110,9 @@ async fn apply(managed: &mut Managed<'_>, section: &Section, changes: &[Change])
 async fn send(managed: &Managed<'_>, session: &Session, changes: &[Change]) -> Result<(), Failure> {
     let mut outcome = Ok(());
     for command in entries::modify(&managed.entry, changes) {
-        outcome =
-            outcome.and(unless_transient(managed.directory.execute(session, command).await.map_err(Failure::from))?);
+        outcome = outcome.and(unless_transient(
+            managed.directory.execute(managed.pass.lane, session, command).await.map_err(Failure::from),
+        )?);
     }
     Ok(outcome?)
 }

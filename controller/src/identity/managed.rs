@@ -40,7 +40,11 @@ impl Managed<'_> {
         if may_be_more {
             let entries: Vec<_> = own.iter().filter_map(|id| directory.get(id)).collect();
             let members = entries.iter().flat_map(|entry| entry.names(Attribute::Member));
-            directory.refresh(members.filter(is_missing).map(str::to_owned).collect()).await?;
+            let unknown: Vec<_> = members.filter(is_missing).map(str::to_owned).collect();
+            // A few at a time, so that the reads of other passes get their turn in between.
+            for names in unknown.chunks(MAX_LOOKED_UP) {
+                directory.refresh(names.to_vec()).await?;
+            }
         }
         if !self.entry.uuid().is_empty() {
             let gone = || Failure::Transient("the entry was deleted meanwhile".to_owned());

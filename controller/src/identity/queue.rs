@@ -31,6 +31,7 @@ struct Line {
 
 #[derive(Default)]
 pub struct Queue {
+    /// Those in which anything runs or waits.
     lines: HashMap<LineId, Line>,
     /// The line that each resource waits in. One whose pass is running joins it when that ends.
     waiting: HashMap<Key, LineId>,
@@ -80,13 +81,12 @@ impl Queue {
     fn is_open(&self, id: &LineId, line: &Line) -> bool {
         let has_work = line.running < CONCURRENCY && !line.order.is_empty();
         // Otherwise an import would rewrite each group once for every member. Until it ends, the resync sees to them.
-        has_work && !(id.lane == Lane::Reference && self.is_importing(&id.kanidm))
+        has_work && !(id.lane == Lane::FollowUp && self.is_importing(&id.kanidm))
     }
 
-    /// Whether more new resources wait than can run at once.
     fn is_importing(&self, kanidm: &Arc<KanidmKey>) -> bool {
         let creations = Kind::ALL.map(|kind| LineId { kanidm: kanidm.clone(), kind, lane: Lane::Creation });
-        creations.iter().any(|id| self.lines.get(id).is_some_and(|line| !line.order.is_empty()))
+        creations.iter().any(|id| self.lines.contains_key(id))
     }
 }
 
@@ -96,7 +96,7 @@ mod tests {
 
     use super::*;
 
-    const LANES: [Lane; 6] = [Lane::Lockout, Lane::Deletion, Lane::Edit, Lane::Creation, Lane::Resync, Lane::Reference];
+    const LANES: [Lane; 6] = [Lane::Lockout, Lane::Deletion, Lane::Edit, Lane::Creation, Lane::Resync, Lane::FollowUp];
 
     fn person(number: usize) -> Key {
         Key::new(Kind::Person, "auth", &number.to_string())
@@ -132,9 +132,9 @@ mod tests {
     }
 
     #[test]
-    fn references_wait_for_an_import_until_the_next_resync() {
+    fn follow_ups_wait_for_an_import_until_the_next_resync() {
         let mut queue = busy(Lane::Creation);
-        queue.push(notice("idm", 1000, Lane::Reference));
+        queue.push(notice("idm", 1000, Lane::FollowUp));
         assert_eq!(queue.begin(), None);
         queue.push(notice("idm", 1000, Lane::Resync));
         assert_eq!(queue.begin(), Some((person(1000), Lane::Resync)));

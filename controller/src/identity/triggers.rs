@@ -81,7 +81,7 @@ mod tests {
             triggers.watch(group, members.map(|name| Trigger::Entry(&kanidm, name)));
         }
         let fire = |trigger| {
-            triggers.fire([trigger], Lane::Reference);
+            triggers.fire([trigger], Lane::FollowUp);
             groups.each_ref().map(|group| triggers.take_fired(group))
         };
         assert_eq!(fire(Trigger::Secret("auth", "ada")), [false, false, false]);

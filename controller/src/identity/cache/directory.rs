@@ -1,14 +1,15 @@
 //! One Kanidm's directory as passes use it, and the lookups in its copy, which make no request.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use kaniward_api::identity::{KanidmKey, record::Record, reserved};
 use kaniward_directory::{Class, Entry, NewEntry};
-use kaniward_index::Identity;
-use tokio::{sync::Semaphore, time::Instant};
+use kaniward_index::{Identity, Lane};
+use tokio::time::Instant;
 
 use super::{batch::Batch, manager, reads::Reads, search::RecycleBin, snapshot::Snapshot, writes::NotCreated};
 use crate::{
@@ -21,8 +22,6 @@ use crate::{
     runtime::{conditions::Blocker, failure::Failure, locked},
 };
 
-/// Kanidm writes one at a time, and a long queue there would run into our timeout.
-const CONCURRENT_WRITES: usize = 4;
 /// How many credentials are compared with Kanidm in each resync. No search shows them, so each costs a request.
 const VERIFICATIONS_PER_RESYNC: usize = 5;
 /// Two of Kanidm's default intervals between pulls.
@@ -37,7 +36,7 @@ pub struct Directory {
     pub(super) reads: Reads,
     pub(super) creates: Batch<NewEntry, Result<(), NotCreated>>,
     pub(super) listings: Batch<Listing, Result<(), Failure>>,
-    pub(super) writes: Semaphore,
+    pub(super) writes: Mutex<HashMap<Lane, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 #[derive(Default)]
@@ -47,6 +46,8 @@ pub(super) struct State {
     pub key: Option<RecordKey>,
     /// Whether there has been a full read since the last resync.
     pub is_current: bool,
+    /// Whether the last one has failed, or a whole resync has gone by without one.
+    pub is_outdated: bool,
     /// How many full reads there have been.
     pub full_reads: u64,
     /// It is read only when a pass needs it.
@@ -76,7 +77,7 @@ impl Directory {
             reads: Reads::default(),
             creates: Batch::default(),
             listings: Batch::default(),
-            writes: Semaphore::new(CONCURRENT_WRITES),
+            writes: Mutex::default(),
         }
     }
 
@@ -145,6 +146,7 @@ impl Directory {
     /// Makes the next [`Self::load`] read everything again.
     pub fn expire(&self) {
         let mut state = locked(&self.state);
+        state.is_outdated = !state.is_current;
         state.is_current = false;
         state.verified = 0;
     }

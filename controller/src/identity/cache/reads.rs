@@ -40,18 +40,20 @@ impl Directory {
     pub async fn load(&self) -> Result<RecordKey, Failure> {
         let run = async |callers: Vec<()>| vec![self.reads.full_pause.guard(self.read_all()).await; callers.len()];
         if !locked(&self.state).is_current {
-            self.reads.full.submit((), run).await.unwrap_or_else(|| Err(cancelled()))?;
+            let outcome = self.reads.full.submit((), run).await.unwrap_or_else(|| Err(cancelled()));
+            locked(&self.state).is_outdated = outcome.is_err();
+            outcome?;
         }
         locked(&self.state).key.clone().ok_or_else(cancelled)
     }
 
-    /// The same for a pass. Only one that is to find drift waits for a newer copy than there is.
+    /// The same for a pass. Only one that is to find drift waits for the read that a resync has begun.
     pub async fn load_for(&self, lane: Lane) -> Result<RecordKey, Failure> {
-        let key = locked(&self.state).key.clone();
-        match key {
-            Some(key) if lane != Lane::Resync => Ok(key),
-            _ => self.load().await,
-        }
+        let key = {
+            let state = locked(&self.state);
+            state.key.clone().filter(|_| !state.is_outdated && lane != Lane::Resync)
+        };
+        if let Some(key) = key { Ok(key) } else { self.load().await }
     }
 
     /// Reads the entries with these names or UUIDs again.
@@ -97,8 +99,15 @@ impl Directory {
     }
 
     async fn read_ids(&self, ids: &[String]) -> Result<(), Error> {
-        let found = self.search(Scope::Ids(ids)).await?;
-        let mut state = locked(&self.state);
+        let (found, mut state) = loop {
+            let full_reads = locked(&self.state).full_reads;
+            let found = self.search(Scope::Ids(ids)).await?;
+            let state = locked(&self.state);
+            // A full read that has ended meanwhile may be the newer of the two.
+            if state.full_reads == full_reads {
+                break (found, state);
+            }
+        };
         state.failed_views += u64::from(found.managers_view_error.is_some());
         state.managers_view_error = found.managers_view_error.or(state.managers_view_error.take());
         let known: Vec<_> = ids.iter().filter_map(|id| Some(state.snapshot.get(id)?.uuid().to_owned())).collect();
@@ -155,6 +164,6 @@ impl Directory {
     fn fire_triggers(&self, delta: &Delta) {
         let entries = delta.ids.iter().map(|id| Trigger::Entry(&self.kanidm, id));
         let policy = delta.policy_changed.then_some(Trigger::Policy(&self.kanidm));
-        self.triggers.fire(entries.chain(policy), Lane::Reference);
+        self.triggers.fire(entries.chain(policy), Lane::FollowUp);
     }
 }

@@ -6,6 +6,7 @@ use kaniward_client::kanidm::{
     groups,
 };
 use kaniward_directory::{Attribute, Class, NewEntry};
+use kaniward_index::Lane;
 
 use super::directory::{Directory, cancelled};
 use crate::{
@@ -30,9 +31,12 @@ impl From<Error> for NotCreated {
 
 /// None of them updates the copy, so a [`Directory::refresh`] must follow.
 impl Directory {
-    /// Changes an entry, waiting while too many other changes are under way.
-    pub async fn execute(&self, session: &Session, command: Command<()>) -> Result<(), Error> {
-        let _permit = self.writes.acquire().await;
+    /// Changes an entry, in turn with the other changes of its lane.
+    ///
+    /// Kanidm writes one at a time. With the queues here instead of there, a lock waits for at most one change of each lane.
+    pub async fn execute(&self, lane: Lane, session: &Session, command: Command<()>) -> Result<(), Error> {
+        let queue = locked(&self.writes).entry(lane).or_default().clone();
+        let _turn = queue.lock().await;
         session.execute(command).await
     }
 

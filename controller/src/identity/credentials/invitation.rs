@@ -87,7 +87,7 @@ async fn ensure(managed: &mut Managed<'_>, spec: &PersonSpec) -> Result<&'static
     managed.pass.memory.refusals.check(CONDITION, &request)?;
     managed.edit_record(|record| record.invitation = Some(invitation)).await?;
     let send = persons::mail_reset_link(managed.entry.uuid(), spec.link_seconds());
-    let outcome = managed.directory.execute(&managed.directory.connection.operator, send).await;
+    let outcome = managed.directory.execute(managed.pass.lane, &managed.directory.connection.operator, send).await;
     match managed.pass.memory.refusals.note(CONDITION, &request, outcome.map_err(Failure::from)) {
         Ok(()) => note_queued(managed, invitation).await,
         // A refusal leaves no doubt that nothing was queued.

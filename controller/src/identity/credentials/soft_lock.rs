@@ -28,7 +28,7 @@ async fn release(managed: &mut Managed<'_>) -> Result<(), Failure> {
     managed.pass.confirm().await?;
     let change = Change::Replace(Attribute::SoftLockExpire, vec![managed.pass.now.to_string()]);
     for command in entries::modify(&managed.entry, &[change]) {
-        managed.directory.execute(&managed.directory.connection.operator, command).await?;
+        managed.directory.execute(managed.pass.lane, &managed.directory.connection.operator, command).await?;
     }
     managed.pass.announce(EventType::Normal, CONDITION, "Released any lock that failed logins have caused").await;
     managed.pass.patch(json!({"metadata": {"annotations": {UNLOCK: null}}})).await

@@ -133,7 +133,7 @@ async fn release_entry(pass: &mut Pass, directory: &Directory, intent: Intent) -
 async fn delete_entry(pass: &mut Pass, directory: &Directory, entry: &Entry) -> Result<(), Failure> {
     let name = entry.name();
     let uuid = entry.uuid();
-    let outcome = directory.execute(&directory.connection.operator, entries::delete(uuid)).await;
+    let outcome = directory.execute(pass.lane, &directory.connection.operator, entries::delete(uuid)).await;
     let is_denied = matches!(&outcome, Err(Error::Kanidm(error)) if error.is_access_denied());
     directory.refresh(vec![uuid.to_owned()]).await?;
     let (type_, reason, note) = match pass.memory.refusals.note(DELETED, "", outcome.map_err(Failure::from)) {

@@ -9,7 +9,7 @@ use kaniward_api::{
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
 use kaniward_directory::{Entry, some_of};
-use kaniward_index::Identity;
+use kaniward_index::{Identity, Lane};
 use kube::api::ObjectMeta;
 use tracing::info;
 
@@ -94,7 +94,8 @@ impl Controller {
                 *refusal = Some(format!("Cannot delete {} while {claimant} asks for it", entry.name()));
                 continue;
             }
-            let outcome = directory.execute(&directory.connection.operator, entries::delete(entry.uuid())).await;
+            let outcome =
+                directory.execute(Lane::Deletion, &directory.connection.operator, entries::delete(entry.uuid())).await;
             directory.refresh(vec![entry.uuid().to_owned()]).await?;
             if let Err(blocker) = unless_transient(outcome.map_err(Failure::from))? {
                 *refusal = Some(format!("Cannot delete {}. {}", entry.name(), blocker.message));

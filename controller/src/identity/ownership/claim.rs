@@ -78,6 +78,8 @@ async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Fai
         let (step, departure) = next_step(managed, access).await?;
         match step {
             Step::Keep => {
+                // This comes before the entry is taken, since a full read may restore the view at any moment.
+                managed.check_visibility()?;
                 if let Some(entry) = managed.directory.entry_of(&managed.pass.identity, &managed.key) {
                     managed.entry = entry;
                     // The record is right already, so this only puts back a finalizer that was removed.
@@ -112,7 +114,8 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
     let name = &identity.target.entry;
     let record = managed.record();
 
-    let is_live = directory.entry_of(identity, key).or_else(|| directory.get(name)).is_some();
+    let find_live = || directory.entry_of(identity, key).or_else(|| directory.get(name));
+    let is_live = find_live().is_some();
     let is_renaming = rename::is_pending(directory, key, identity);
     let recycle_bin = if is_live && !is_renaming { Arc::default() } else { directory.recycle_bin().await? };
     let is_recycled = recycle_bin.values().any(|recycled| recycled == name);
@@ -132,6 +135,11 @@ async fn next_step(managed: &Managed<'_>, access: Access) -> Result<(Step, Optio
         || (is_recycled && (is_renaming || former.is_some() || (record.is_none() && departure.is_none())));
     let former_holders = if is_contested { departure::former_holders(pass).await? } else { vec![] };
     let is_inherited = is_live && record.is_none() && pass.is_inherited(&directory.connection).await?;
+
+    // The recycle bin was not read for it, so it would be made anew instead of revived.
+    if is_live && find_live().is_none() {
+        return Err(Failure::Transient("the entry was deleted meanwhile".to_owned()));
+    }
 
     let has_name = |other: &Identity| {
         (directory.entry_of(other, key).is_some() && !rename::is_pending(directory, key, other))
@@ -218,7 +226,7 @@ async fn revive(managed: &mut Managed<'_>, uuid: &str) -> Result<(), Failure> {
     let Managed { pass, directory, .. } = managed;
     pass.memory.refusals.check(EXISTS, uuid)?;
     pass.confirm().await?;
-    let outcome = directory.execute(&directory.connection.operator, entries::revive(uuid)).await;
+    let outcome = directory.execute(pass.lane, &directory.connection.operator, entries::revive(uuid)).await;
     directory.refresh(vec![uuid.to_owned(), pass.identity.target.entry.clone()]).await?;
     pass.memory.refusals.note(EXISTS, uuid, outcome.map_err(Failure::from))?;
     let note = format!("Took {uuid} back from the recycle bin");
