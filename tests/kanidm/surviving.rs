@@ -224,7 +224,7 @@ fn go_through_every_write(site: &Site, wait: Wait<'_>, faults: &dyn Fn() -> usiz
 }
 
 fn a_stale_view_undoes_nothing_and_deletes_nothing() {
-    open_site("stale").alone(|site, operator| {
+    open_site("stale-watch").alone(|site, operator| {
         let leader = Leader::start(operator);
         let proxy = &leader.proxy;
         for name in ["renamed", "removed", "retained"] {

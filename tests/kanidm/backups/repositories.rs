@@ -24,7 +24,7 @@ fn files_in(site: &Site, folder: &str) -> Vec<String> {
 
 fn a_schedule_backs_up_drills_and_prunes_and_says_what_fails() {
     let bucket = Bucket::start();
-    let site = Site::running("scheduled", &replicas(1));
+    let site = Site::running("scheduled-bucket", &replicas(1));
     let await_says = |target: &str, type_: &str, reason: &str, part: &str| {
         let message = site.kubectl.await_condition(target, type_, reason).unwrap();
         assert!(message.contains(part), "{message}");
@@ -145,7 +145,7 @@ fn the_commands_export_download_and_restore() {
 
 fn backups_go_on_while_kaniward_is_down() {
     let bucket = Bucket::start();
-    Site::running("unattended", &replicas(1)).alone(|site, operator| {
+    Site::running("unattended-backups", &replicas(1)).alone(|site, operator| {
         bucket.apply(site, &json!({}));
         let often = json!({"schedule": "2 * * * * *", "jitterSeconds": null, "drill": {"suspend": true}});
         site.kubectl.send("apply", &schedule(&often)).unwrap();
