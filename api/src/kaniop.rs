@@ -54,6 +54,5 @@ pub fn is_kaniward(pod: Option<&PodSpec>) -> bool {
 
 /// Whether a pod with Kaniop's labels is Kaniop, and may act.
 pub fn is_live_operator(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    !matches!(phase, Some("Succeeded" | "Failed")) && !is_kaniward(pod.spec.as_ref())
+    !crate::pods::has_ended(pod) && !is_kaniward(pod.spec.as_ref())
 }

@@ -12,6 +12,7 @@ pub mod kaniop;
 pub mod layout;
 pub mod names;
 mod pod_metadata;
+pub mod pods;
 pub mod quantity;
 pub mod radius;
 pub mod repository;

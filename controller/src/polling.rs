@@ -178,7 +178,7 @@ async fn reconcile<K: Kind>(
 fn is_new_fault(condition: &Condition, old: &[Condition]) -> bool {
     ["Ready", "DrillPassed"].contains(&condition.type_.as_str())
         && condition.status == "False"
-        && ![WAITING, "Suspended", conditions::PAUSED, conditions::KANIDM_UNAVAILABLE, "KanidmMissing"]
+        && ![WAITING, "Suspended", conditions::PAUSED, conditions::KANIDM_UNAVAILABLE, conditions::KANIDM_MISSING]
             .contains(&condition.reason.as_str())
         && !old.iter().any(|old| old.type_ == condition.type_ && old.reason == condition.reason)
 }

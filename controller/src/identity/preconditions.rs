@@ -9,7 +9,7 @@ use kaniward_api::{
 };
 use kaniward_index::Identity;
 
-use super::status::{KANIDM_MISSING, Report};
+use super::status::Report;
 use crate::runtime::conditions::Blocker;
 
 /// The spec, unless the resource is paused or breaks a rule. Warnings go into the report.
@@ -55,9 +55,7 @@ pub fn check_access(
             let finding = tenancy::not_selected(identity.kind, identity.namespace(), target);
             Err(Blocker::new("ResourceNotWatched", finding.to_string()))
         }
-        None if !kanidm_exists => {
-            Err(Blocker::new(KANIDM_MISSING, format!("Waiting for Kanidm {} to exist", target.kanidm)))
-        }
+        None if !kanidm_exists => Err(Blocker::kanidm_missing(&target.kanidm)),
         access => Ok(access),
     }
 }

@@ -11,7 +11,7 @@ use kaniward_index::Identity;
 use serde_json::{Value, json};
 
 use crate::runtime::{
-    conditions::{Blocker, Conditions, KANIDM_UNAVAILABLE, PAUSED},
+    conditions::{Blocker, Conditions, KANIDM_MISSING, KANIDM_UNAVAILABLE, PAUSED},
     images::DOWNLOADING,
 };
 
@@ -22,8 +22,6 @@ pub const EXISTS: &str = "Exists";
 pub const AWAITING_ENTRIES: &str = "AwaitingEntries";
 /// The reason while another resource has the entry that this one is to rename.
 pub const AWAITING_RENAME: &str = "AwaitingRename";
-/// The reason while the resource's Kanidm does not exist.
-pub const KANIDM_MISSING: &str = "KanidmMissing";
 
 /// What the steps of a pass have found so far.
 pub struct Report {

@@ -4,7 +4,7 @@ use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Pod, PodSpec, Secret, Service},
 };
-use kaniward_api::{annotations, names::selector, radius::RadiusSpec};
+use kaniward_api::{annotations, names::selector, pods::has_ended, radius::RadiusSpec};
 use kube::{
     Resource, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta},
@@ -74,9 +74,7 @@ impl Children {
         let services = kube.namespaced::<Service>(namespace).list(&labels).await?;
         let secrets = kube.namespaced::<Secret>(namespace).list(&labels).await?;
         let mut pods = kube.namespaced::<Pod>(namespace).list(&labels).await?;
-        pods.retain(|pod| {
-            !matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
-        });
+        pods.retain(|pod| !has_ended(pod));
         let owned = secrets.into_iter().filter(|secret| has_owner(&secret.metadata, Some(&pass.owner.uid)));
         Ok(Self {
             deployment: deployments.into_iter().find(|deployment| own_name(&deployment.metadata)),

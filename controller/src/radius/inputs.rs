@@ -12,7 +12,7 @@ use kaniward_api::{
 use kaniward_certs::{Identity, digest};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Pass, missing};
+use super::Pass;
 use crate::{
     kanidm::plan::spec,
     runtime::{ca_bundle, conditions::Blocker, failure::Failure, secrets},
@@ -36,7 +36,12 @@ impl Inputs {
         kanidm: &KanidmKey,
         running_image: Option<&str>,
     ) -> Result<Self, Failure> {
-        let object = pass.context.kanidms(&kanidm.namespace).get(&kanidm.name).await?.ok_or_else(|| missing(kanidm))?;
+        let object = pass
+            .context
+            .kanidms(&kanidm.namespace)
+            .get(&kanidm.name)
+            .await?
+            .ok_or_else(|| Blocker::kanidm_missing(kanidm))?;
         let kanidm = spec::typed(&object).map_err(|_| Blocker::kanidm_unavailable(kanidm, "its spec is invalid"))?;
         let image = spec.image.clone().or_else(|| matching_image(&kanidm)).or(running_image.map(str::to_owned));
         let image = image.ok_or_else(|| {

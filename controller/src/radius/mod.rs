@@ -47,7 +47,7 @@ impl Kind for RadiusServers {
         let halted = |blocker| status::halted(pass.stored, &pass.object.metadata, &blocker, pass.now);
         let connection = match pass.context.identities.connection(&kanidm) {
             Some(connection) => connection,
-            None if pass.context.index.host(&kanidm).is_none() => Err(missing(&kanidm)),
+            None if pass.context.index.host(&kanidm).is_none() => Err(Blocker::kanidm_missing(&kanidm)),
             // A new leader has yet to reach the Kanidm, which says nothing about the servers.
             None => {
                 return Ok(Some(Report {
@@ -74,10 +74,6 @@ impl Kind for RadiusServers {
     }
 }
 
-fn missing(kanidm: &KanidmKey) -> Blocker {
-    Blocker::new("KanidmMissing", format!("Waiting for Kanidm {kanidm} to exist"))
-}
-
 /// The spec, unless it breaks a rule or its namespace may not use the Kanidm. The servers then run on as they are.
 fn admitted_spec(pass: &Pass<'_>, kanidm: &KanidmKey) -> Result<RadiusSpec, Blocker> {
     let spec = decode::<RadiusSpec>(&pass.object.data, "spec")
@@ -86,7 +82,7 @@ fn admitted_spec(pass: &Pass<'_>, kanidm: &KanidmKey) -> Result<RadiusSpec, Bloc
     if let Some(blocker) = Blocker::joined("InvalidSpec", errors) {
         return Err(blocker);
     }
-    if !pass.context.index.admits_radius(pass.namespace(), kanidm).ok_or_else(|| missing(kanidm))? {
+    if !pass.context.index.admits_radius(pass.namespace(), kanidm).ok_or_else(|| Blocker::kanidm_missing(kanidm))? {
         let finding = tenancy::not_selected_by(tenancy::RADIUS, pass.namespace(), kanidm);
         return Err(Blocker::new("ResourceNotWatched", finding.to_string()));
     }

@@ -9,6 +9,8 @@ use kube::api::ObjectMeta;
 pub const UNTESTED: &str = "Untested";
 /// The reason of an identity's blocker while its Kanidm cannot be used.
 pub const KANIDM_UNAVAILABLE: &str = "KanidmUnavailable";
+/// The reason while a resource's Kanidm does not exist.
+pub const KANIDM_MISSING: &str = "KanidmMissing";
 /// The reason while `kaniop.rs/paused` is set.
 pub const PAUSED: &str = "Paused";
 /// The condition by which Flux and other users of kstatus stop waiting. It is absent unless it is True.
@@ -64,6 +66,11 @@ impl Blocker {
 
     pub fn paused() -> Self {
         Self::new(PAUSED, format!("Nothing is changed while the annotation {} is set", annotations::PAUSED))
+    }
+
+    /// What a resource says while its Kanidm does not exist.
+    pub fn kanidm_missing(kanidm: &KanidmKey) -> Self {
+        Self::new(KANIDM_MISSING, format!("Waiting for Kanidm {kanidm} to exist"))
     }
 
     /// What an identity says while it cannot use its Kanidm.

@@ -18,8 +18,8 @@ use serde_json::json;
 
 use super::{RESYNC, load, quick_or, resident, timed};
 use crate::{
-    client::{Client, Session, block_on},
-    cluster::{self, Site, install},
+    client::{Session, block_on},
+    cluster::{self, PODS, Site, install},
     identities::{applied, open_site},
 };
 
@@ -38,8 +38,7 @@ pub fn directory() {
 
     let site = open_site("bench-directory");
     applied(&site.kubectl, &site.person(PROBE, &json!({})));
-    let address = site.run("get pod idm-main-0 -o jsonpath={.status.podIP}:8443").parse().unwrap();
-    let client = Client::new(address, &site.tls, None).unwrap();
+    let client = site.client(PODS[0]).unwrap();
     let session = client.login("idm_admin", &site.password("idm_admin").unwrap()).unwrap();
     let mut editor = Editor { api: block_on(load::api(&site, &Kind::Person.resource())), session, edits: 0 };
 

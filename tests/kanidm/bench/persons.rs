@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::{RESYNC, load, report, runs, timed};
 use crate::{
-    client::{Client, block_on},
-    cluster::{self, Site, install},
+    client::block_on,
+    cluster::{self, PODS, Site, install},
     identities::open_site,
 };
 
@@ -22,8 +22,7 @@ pub fn persons() {
     // Each starts from an empty directory.
     let run = |number: usize| {
         let site = open_site(&format!("bench-loop-{number}"));
-        let address = site.run("get pod idm-main-0 -o jsonpath={.status.podIP}:8443").parse().unwrap();
-        let client = Client::new(address, &site.tls, None).unwrap();
+        let client = site.client(PODS[0]).unwrap();
         let session = client.login("idm_admin", &site.password("idm_admin").unwrap()).unwrap();
         let looped = timed(|| (0..COUNT).for_each(|number| session.create_person(&format!("p{number}")).unwrap()));
 

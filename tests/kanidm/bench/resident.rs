@@ -1,12 +1,8 @@
 //! The resident memory of the lab's processes, read from `/proc`.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fs, thread::sleep, time::Duration};
+
+use crate::large::meanwhile;
 
 /// The words in the command line of Kaniward's replicas.
 pub const REPLICAS: &str = "/usr/local/bin/kaniward run";
@@ -33,33 +29,21 @@ pub fn print(what: &str, words: &str) {
 
 /// Samples the replicas every second while some work runs, and prints the least and the most that each had.
 pub fn watch<T>(what: &str, work: impl FnOnce() -> T) -> T {
-    let is_done = AtomicBool::new(false);
+    // With the pause that `meanwhile` makes, this is a second.
+    let sample_and_wait = |_| {
+        let sizes = sample(REPLICAS);
+        sleep(Duration::from_millis(800));
+        sizes
+    };
+    let (result, samples) = meanwhile(sample_and_wait, work);
     let mut ranges = BTreeMap::new();
-    let result = thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
-                for (process, (size, _)) in sample(REPLICAS) {
-                    let (least, most) = ranges.entry(process).or_insert((size, size));
-                    *least = size.min(*least);
-                    *most = size.max(*most);
-                }
-                thread::sleep(Duration::from_secs(1));
-            }
-        });
-        let _stop = Stop(&is_done);
-        work()
-    });
+    for (process, (size, _)) in samples.into_iter().flatten() {
+        let (least, most) = ranges.entry(process).or_insert((size, size));
+        *least = size.min(*least);
+        *most = size.max(*most);
+    }
     let mut ranges: Vec<_> = ranges.into_values().collect();
     ranges.sort_unstable();
     println!("{what:<40} {ranges:?} MiB (least, most)");
     result
-}
-
-/// Ends the sampling even if the work panics.
-struct Stop<'a>(&'a AtomicBool);
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }

@@ -3,7 +3,10 @@
 //! A Job finds the backup and hands it to the first server. From there on it is a restore like any other.
 
 use k8s_openapi::api::core::v1::Pod;
-use kaniward_api::task::{self, TaskResult, Wanted};
+use kaniward_api::{
+    pods::has_ended,
+    task::{self, TaskResult, Wanted},
+};
 use kaniward_certs::digest;
 use kube::ResourceExt;
 
@@ -42,11 +45,9 @@ pub fn may_use_claim(pin: &Pin) -> bool {
 /// A pod that has not ended, and can write to a claim.
 pub fn writer_of(claim: &str, pods: &[Pod]) -> Option<String> {
     let can_write = |pod: &&Pod| {
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         let mut claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
-        !matches!(phase, Some("Succeeded" | "Failed"))
-            && claims.any(|source| source.claim_name == claim && source.read_only != Some(true))
+        !has_ended(pod) && claims.any(|source| source.claim_name == claim && source.read_only != Some(true))
     };
     pods.iter().find(can_write).map(ResourceExt::name_any)
 }
