@@ -18,15 +18,15 @@ RUN case "${TARGETARCH:-$(dpkg --print-architecture)}" in \
       && rustup target add "$cpu-unknown-linux-gnu"; \
     fi
 COPY . .
-# Static, because the same file runs as the agent inside Kanidm's image. Naming the target keeps
+# Static, because the same files run as the agent inside Kanidm's image. Naming the target keeps
 # the flags away from build scripts and macros.
 RUN --mount=type=cache,id=kaniward-$TARGETARCH,target=/src/target \
     target="$(cat /cpu)-unknown-linux-gnu" \
  && RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc" \
-    cargo build --locked --release --bin kaniward --target "$target" \
- && cp "target/$target/release/kaniward" /kaniward
+    cargo build --locked --release --bin kaniward --bin kaniward-agent --target "$target" \
+ && install -D -t /programs "target/$target/release/kaniward" "target/$target/release/kaniward-agent"
 
 FROM scratch
-COPY --from=build /kaniward /usr/local/bin/kaniward
+COPY --from=build /programs/ /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/kaniward"]

@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod operator;
+mod process;
+mod supervisor;
 mod telemetry;
 
 use std::{process::ExitCode, time::Duration};
@@ -10,16 +12,12 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
 use kaniward_api::{layout::Paths, task::TaskResult};
-use tokio::{
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
-use tokio_util::sync::CancellationToken;
 
-use cli::{AgentCommand, Cli, Command};
+use cli::{AgentCommand, Cli, Command, LogOptions};
 use commands::{
     adopt, audit, backup, backups, check, credentials, export, import, migrate, output::print, plan, restore, status,
 };
+use process::{runtime, until_signalled};
 
 /// Every resync reads a whole directory and drops it again. glibc would keep that memory, once for each thread.
 #[global_allocator]
@@ -50,6 +48,16 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// Runs `kaniward-agent`.
+pub fn agent_main() -> ExitCode {
+    exit_on_panic();
+    let Err(error) = supervisor::run_small() else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("kaniward-agent: {error:#}");
+    ExitCode::FAILURE
+}
+
 /// For `plan`, clap's code for a usage error means that there are changes, so a wrong flag must not give it.
 fn is_plan() -> bool {
     Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|matches| matches.subcommand_name() == Some("plan"))
@@ -66,9 +74,7 @@ pub fn exit_on_panic() {
 }
 
 fn start(cli: Cli) -> anyhow::Result<ExitCode> {
-    // A thread for each core of a large node would cost memory and gain nothing.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
-    runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
+    runtime(4)?.block_on(async {
         let traces = telemetry::start(&cli)?;
         let outcome = Box::pin(execute(cli)).await;
         if let Some(Err(error)) = traces.map(|traces| traces.shutdown()) {
@@ -78,7 +84,7 @@ fn start(cli: Cli) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn execute(Cli { command, cluster, .. }: Cli) -> anyhow::Result<ExitCode> {
+async fn execute(Cli { command, cluster, logging }: Cli) -> anyhow::Result<ExitCode> {
     match command {
         Command::Check(options) => return Ok(u8::from(!check::run(&cluster, &options).await?).into()),
         Command::Plan(options) => return plan::run(&cluster, &options).await,
@@ -101,12 +107,12 @@ async fn execute(Cli { command, cluster, .. }: Cli) -> anyhow::Result<ExitCode> 
             clap_complete::generate(shell, &mut Cli::command(), "kaniward", &mut script);
             print(&String::from_utf8_lossy(&script))
         }
-        Command::Agent(command) => agent(command).await,
+        Command::Agent(command) => agent(command, logging).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }
 
-async fn agent(command: AgentCommand) -> anyhow::Result<()> {
+async fn agent(command: AgentCommand, logging: LogOptions) -> anyhow::Result<()> {
     match command {
         AgentCommand::Task { json } => {
             let task = serde_json::from_str(&json).context("that is not a task")?;
@@ -121,19 +127,10 @@ async fn agent(command: AgentCommand) -> anyhow::Result<()> {
             })
             .await
         }
-        AgentCommand::Install { directory } => kaniward_agent::install(&directory)
-            .with_context(|| format!("cannot copy the agent to {}", directory.display())),
-        AgentCommand::Run(options) => {
-            let settings = kaniward_agent::Settings {
-                pod: options.pod_name,
-                paths: Paths::under(options.root),
-                kanidmd: options.kanidmd,
-                listen_address: options.listen_address,
-                agent_port: options.port,
-                probe_port: options.probe_port,
-            };
-            until_signalled(async |stop| Ok(kaniward_agent::run(settings, stop).await?)).await
+        AgentCommand::Install { directory } => {
+            supervisor::install(&directory).with_context(|| format!("cannot copy the agent to {}", directory.display()))
         }
+        AgentCommand::Run(agent) => supervisor::run(supervisor::Arguments { agent, logging }).await,
     }
 }
 
@@ -149,22 +146,4 @@ async fn as_job(work: impl Future<Output = Result<TaskResult, String>>) -> anyho
         outcome.map(drop).map_err(anyhow::Error::msg)
     })
     .await
-}
-
-/// Runs `program`, and asks it to stop on SIGTERM or SIGINT.
-async fn until_signalled<F>(program: impl FnOnce(CancellationToken) -> F) -> anyhow::Result<()>
-where
-    F: Future<Output = anyhow::Result<()>>,
-{
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let stop = CancellationToken::new();
-    let mut program = std::pin::pin!(program(stop.clone()));
-    tokio::select! {
-        result = &mut program => return result,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    stop.cancel();
-    program.await
 }

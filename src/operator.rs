@@ -46,6 +46,7 @@ pub async fn run(cluster: &ClusterOptions, options: RunOptions, stop: Cancellati
     let policy = Policy {
         delete_guard: options.delete_guard,
         platform_assigns_users: options.platform_assigns_users,
+        max_identities: Some(options.max_identities),
         namespace: namespace.clone(),
         name: options.service_name.clone(),
     };
@@ -162,6 +163,7 @@ fn settings(options: &RunOptions, namespace: &str) -> anyhow::Result<Settings> {
         cluster_domain: options.cluster_domain.clone(),
         kanidm_resync: options.kanidm_resync,
         identity_resync: Duration::from_secs(options.idm_reconcile_interval_seconds),
+        max_identities: options.max_identities,
         revive_window: options.revive_window,
         allow_private_external_hosts: options.allow_private_external_hosts,
         images: Images::new(&authorities, options.allow_private_image_hosts)?,

@@ -30,7 +30,7 @@ mod volume;
 mod volume_state;
 mod watchdog;
 
-use std::{io, path::Path};
+use std::io;
 
 use kaniward_server::{bind, probes, serve_http, serve_https};
 use tokio::sync::mpsc;
@@ -39,14 +39,6 @@ use tokio_util::sync::CancellationToken;
 pub use settings::Settings;
 use supervisor::Supervisor;
 pub use task::{perform, work_on_repository};
-
-/// Copies this program into `directory`, from where the Kanidm container runs it.
-pub fn install(directory: &Path) -> io::Result<()> {
-    // An init container can run again while the old copy is in use, and that cannot be overwritten.
-    let staged = directory.join("kaniward.new");
-    std::fs::copy(std::env::current_exe()?, &staged)?;
-    std::fs::rename(staged, directory.join("kaniward"))
-}
 
 /// Supervises the server until `stop`, and then stops it.
 pub async fn run(settings: Settings, stop: CancellationToken) -> io::Result<()> {

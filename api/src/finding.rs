@@ -57,6 +57,8 @@ rules! {
     EntryBuiltIn = "entry-built-in",
     EntryChanged = "entry-changed",
     EntryKept = "entry-kept",
+    GroupTooLarge = "group-too-large",
+    TooManyIdentities = "too-many-identities",
     FieldLeft = "field-left",
     NamespaceNotSelected = "namespace-not-selected",
     KanidmMissing = "kanidm-missing",

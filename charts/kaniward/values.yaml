@@ -47,6 +47,8 @@ deleteGuard:
 
 # How soon a change that is made directly in Kanidm is put right.
 idmReconcileIntervalSeconds: 60
+# How many identities there is memory for. More are denied. Every 20 members of a group count as one more.
+maxIdentities: 150000
 # An identity that is deleted and created again within this time gets its entry back unasked.
 reviveWindow: 10m
 
@@ -133,10 +135,13 @@ serviceAccount:
 extraArgs: []
 env: []
 envFrom: []
+# The requests suit up to 10,000 identities, and the limit suits maxIdentities. docs/operations.md has a table.
 resources:
   requests:
-    cpu: 10m
-    memory: 48Mi
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    memory: 768Mi
 nodeSelector: {}
 # By default the replicas prefer separate nodes.
 affinity: {}

@@ -71,6 +71,7 @@ async fn lead(kube: Kube, settings: Settings, index: Index, kaniop: Arc<KaniopOp
         identities: identities.clone(),
         other_operator: kaniop.clone(),
         cordons: cordons.as_reader(),
+        cluster_id: tokio::sync::OnceCell::new(),
     });
     tokio::select! {
         () = Box::pin(kanidm::run(context.clone(), Box::new(KaniopServers), cordons)) => {}

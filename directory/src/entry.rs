@@ -104,6 +104,14 @@ impl Entry {
         self.classes.contains(&class)
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let values = self.attributes.iter().flat_map(|(_, values)| values);
+        size_of::<Self>()
+            + size_of_val(&*self.attributes)
+            + values.map(|text| size_of::<String>() + text.len()).sum::<usize>()
+    }
+
     /// The values of an attribute.
     pub fn all(&self, attribute: Attribute) -> &[String] {
         self.attributes.iter().find(|(own, _)| *own == attribute).map_or(&[], |(_, values)| values)

@@ -300,5 +300,6 @@ mod tests {
         assert_eq!(requesters("eve"), "");
         assert_eq!(apply(vec![Event::Delete(ada)]), "");
         assert_eq!(requesters("ada"), "");
+        assert_eq!(index.weight(), 2);
     }
 }

@@ -6,17 +6,26 @@ use k8s_openapi::NamespaceResourceScope;
 use kaniward_api::{
     DecodeError, Finding, GROUP, decode,
     identity::{IdentityStatus, Kind, Spec, Target, UniqueValue},
-    rules::check_stored_fields,
+    rules::decode_identity,
 };
 use kube::{
     Resource, ResourceExt,
     api::{DynamicObject, ObjectMeta},
 };
+use serde_json::Value;
 
 use crate::key::Key;
 
 /// A second copy of the whole manifest, which nothing here reads.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// This many members of a group take about as much memory as a resource.
+const MEMBERS_PER_IDENTITY: usize = 20;
+
+/// How many identities a resource with this spec counts as: one, and one more for every twenty members.
+pub fn weight(spec: &Value) -> usize {
+    1 + spec["members"].as_array().map_or(0, Vec::len) / MEMBERS_PER_IDENTITY
+}
 
 /// The object without the bulky parts of its metadata.
 pub(crate) fn trimmed(mut object: DynamicObject) -> DynamicObject {
@@ -46,11 +55,12 @@ impl Identity {
     /// Decodes an object.
     pub fn new(kind: Kind, object: DynamicObject) -> Self {
         let object = trimmed(object);
+        let (spec, unknown_fields) = decode_identity(kind, &object.data);
         Self {
             kind,
             target: Target::of(&object.namespace().unwrap_or_default(), &object.name_any(), &object.data["spec"]),
-            spec: Spec::decode(kind, &object.data),
-            unknown_fields: check_stored_fields(kind.name(), &object.data).into(),
+            spec,
+            unknown_fields: unknown_fields.into_iter().map(Finding::into_warning).collect(),
             status: decode(&object.data, "status").unwrap_or_default(),
             metadata: object.metadata,
         }

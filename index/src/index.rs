@@ -103,6 +103,11 @@ impl Index {
         self.tables().resources.get(key).is_some()
     }
 
+    /// The [`weight`](crate::weight) of all resources together.
+    pub fn weight(&self) -> usize {
+        self.tables().resources.weight()
+    }
+
     /// Whether any resource refers to a Kanidm.
     pub fn has_identities(&self, kanidm: &KanidmKey) -> bool {
         self.tables().resources.all().any(|row| *row.kanidm == *kanidm)

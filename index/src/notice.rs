@@ -26,6 +26,11 @@ pub enum Lane {
 }
 
 impl Lane {
+    /// Whether its passes come by the thousand, and so must leave room for those of the other lanes.
+    pub fn is_bulk(self) -> bool {
+        self >= Self::Creation
+    }
+
     /// The lane for what a resource asks for and has not got, whatever else it is announced for.
     pub(crate) fn of_pending(identity: &Identity) -> Option<Self> {
         let status = &identity.status;

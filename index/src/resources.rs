@@ -13,7 +13,7 @@ use kaniward_api::{
 use kube::api::DynamicObject;
 
 use crate::{
-    identity::{Identity, trimmed},
+    identity::{Identity, trimmed, weight},
     key::Key,
     notice::{Lane, Notice},
     packed::Packed,
@@ -36,6 +36,7 @@ pub struct Row {
     pub key: Key,
     pub kanidm: Arc<KanidmKey>,
     pending: Option<Lane>,
+    weight: usize,
     /// Stands for its uid and resource version.
     version: Fingerprint,
     /// Stands for what its user has written: all but its status, its record and its finalizers.
@@ -80,6 +81,8 @@ pub struct Resources {
     /// The resources that make each claim, which is nearly always one.
     claimants: HashMap<Fingerprint, Box<[Key]>>,
     hasher: RandomState,
+    /// That of all rows together.
+    weight: usize,
 }
 
 /// Makes rows for the [`Resources`] that it came from, without holding their lock.
@@ -98,6 +101,7 @@ impl Packer {
         }
         let object = trimmed(object);
         let packed = Packed::new(&object);
+        let weight = weight(&object.data["spec"]);
         let identity = Identity::new(kind, object);
         let kanidm = &identity.target.kanidm;
         let values = identity.unique_values();
@@ -106,6 +110,7 @@ impl Packer {
         Arc::new(Row {
             key: identity.key(),
             pending: Lane::of_pending(&identity),
+            weight,
             version,
             intent: self.hasher.hash_one((&meta.uid, meta.generation, annotations)),
             entry: self.hasher.hash_one(Claim::Entry(&identity.target)),
@@ -136,6 +141,10 @@ impl Resources {
         self.rows.get(key)
     }
 
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Arc<Row>> {
         self.rows.values()
     }
@@ -160,12 +169,14 @@ impl Resources {
         for claim in row.claims() {
             self.set_claimant(claim, &row.key, true);
         }
+        self.weight += row.weight;
         self.rows.insert(row.key.clone(), row);
         earlier
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Arc<Row>> {
         let row = self.rows.remove(key)?;
+        self.weight -= row.weight;
         for claim in row.claims() {
             self.set_claimant(claim, key, false);
         }

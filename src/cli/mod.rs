@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
 use kaniward_api::layout;
 use kaniward_archive::Field;
+use serde::{Deserialize, Serialize};
 
 pub use review::*;
 pub use run::RunOptions;
@@ -21,6 +22,12 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub cluster: ClusterOptions,
+    #[command(flatten)]
+    pub logging: LogOptions,
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub struct LogOptions {
     /// What to log: a level, or directives such as info,kaniward_controller=debug
     #[arg(long, env, global = true, help_heading = "Logging", default_value = "info")]
     pub log_filter: String,
@@ -58,7 +65,7 @@ pub enum CheckOutput {
     Sarif,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 pub enum LogFormat {
     Text,
     Json,
@@ -330,7 +337,7 @@ pub struct ImportOptions {
     pub columns: Vec<(Field, String)>,
 }
 
-#[derive(Args)]
+#[derive(Args, Serialize, Deserialize)]
 pub struct AgentOptions {
     /// The name of this pod
     #[arg(long, env)]

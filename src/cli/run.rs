@@ -47,6 +47,9 @@ pub struct RunOptions {
     /// How soon a change that is made directly in Kanidm is put right
     #[arg(long, env, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=86_400))]
     pub idm_reconcile_interval_seconds: u64,
+    /// How many identities there is memory for. Every 20 members of a group count as one more
+    #[arg(long, env, default_value_t = 150_000)]
+    pub max_identities: usize,
     /// An identity that is deleted and created again within this time gets its entry back unasked
     #[arg(long, env, default_value = "10m", value_parser = duration(0))]
     pub revive_window: Duration,

@@ -9,39 +9,62 @@ use kaniward_api::{
     finding::{excuse_existing, quote},
     identity::{DeletionPolicy, Kind, Spec, Target, UniqueValue, record::Record, reserved},
     kaniop::LEGACY_PLURAL,
-    rules::{check_identity, check_identity_transition, check_removed_fields, markers::check_markers},
+    rules::{check_identity, check_identity_transition, check_removed_fields, decode_identity, markers::check_markers},
     tenancy::{self, Access},
 };
 use kaniward_index::{Identity, Index, Key};
 use kube::api::ObjectMeta;
 
-use crate::review::{Operation, Request};
+use crate::{
+    Policy, capacity,
+    review::{Operation, Request},
+};
 
-pub fn validate(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index) -> Findings {
+pub fn validate(request: &Request, kind: Kind, index: &Index, policy: &Policy) -> Findings {
     if request.resource.resource == LEGACY_PLURAL {
         let problem = "under the legacy CRD, Kaniop deletes the account with the resource";
         let remedy = "To keep accounts, move them with `kaniward migrate`, never by deleting and applying";
         return vec![Finding::warning(Rule::MigrationPending, "metadata.name", problem).remedy(remedy)];
     }
+    if let Some(too_large) = capacity::check_group(request) {
+        return vec![too_large];
+    }
+    let meta: ObjectMeta = match decode(request.subject(), "metadata") {
+        Ok(meta) => meta,
+        Err(error) => return vec![error.into()],
+    };
     let target = Target::of(&request.namespace, request.name(), &request.subject()["spec"]);
     if request.operation == Operation::Delete {
-        return Vec::from_iter(warn_if_kept(request, kind, meta, &target));
+        return Vec::from_iter(warn_if_kept(request, kind, &meta, &target));
     }
-    let spec = match request.excuse_unchanged(Spec::decode(kind, &request.object)) {
-        Ok(spec) => spec,
-        Err(finding) => return vec![finding],
-    };
+    let (spec, unknown_fields) = decode_identity(kind, &request.object);
+    let mut findings = request.excuse_stored_fields(unknown_fields);
+    match request.excuse_unchanged(spec) {
+        Ok(spec) => findings.extend(check_spec(request, kind, &meta, &target, &spec, index)),
+        Err(finding) => findings.push(finding),
+    }
+    findings.extend(policy.max_identities.and_then(|limit| capacity::check_total(request, index.weight(), limit)));
+    findings
+}
+
+/// The rules for a create or an update.
+fn check_spec(
+    request: &Request,
+    kind: Kind,
+    meta: &ObjectMeta,
+    target: &Target,
+    spec: &Spec,
+    index: &Index,
+) -> Findings {
     let version = index.host(&target.kanidm).and_then(|host| host.version);
-    let mut findings = check_identity(meta, &target, &spec, version);
+    let mut findings = check_identity(meta, target, spec, version);
     if request.operation == Operation::Create {
         // This may be the second half of a forced replace, and a denial would turn that into a loss.
         findings.extend(check_markers(meta).into_iter().map(Finding::into_warning));
         findings.extend(
-            check_access_and_name(request, kind, &target, index)
-                .into_iter()
-                .map(|found| request.warn_if_dry_run(found)),
+            check_access_and_name(request, kind, target, index).into_iter().map(|found| request.warn_if_dry_run(found)),
         );
-        findings.extend(check_unique(request, kind, &target, &spec, index));
+        findings.extend(check_unique(request, kind, target, spec, index));
         return findings;
     }
 
@@ -51,15 +74,15 @@ pub fn validate(request: &Request, kind: Kind, meta: &ObjectMeta, index: &Index)
     let mut earlier = check_markers(&old_meta);
     if let Ok(old) = Spec::decode(kind, old) {
         earlier.extend(check_identity(&old_meta, &old_target, &old, version));
-        findings.extend(check_removed_fields(&old, &spec, index.policy(&target.kanidm)));
+        findings.extend(check_removed_fields(&old, spec, index.policy(&target.kanidm)));
     }
     findings.extend(check_markers(meta));
     let mut findings = excuse_existing(findings, earlier);
     findings.extend(check_identity_transition(&request.namespace, request.name(), old, &request.object["spec"]));
     let soften =
-        |found: Finding| if target == old_target { found.into_warning() } else { request.warn_if_dry_run(found) };
-    findings.extend(check_access_and_name(request, kind, &target, index).into_iter().map(soften));
-    findings.extend(check_unique(request, kind, &target, &spec, index));
+        |found: Finding| if *target == old_target { found.into_warning() } else { request.warn_if_dry_run(found) };
+    findings.extend(check_access_and_name(request, kind, target, index).into_iter().map(soften));
+    findings.extend(check_unique(request, kind, target, spec, index));
     findings
 }
 

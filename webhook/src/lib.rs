@@ -6,6 +6,7 @@
 mod argo;
 mod backup;
 mod body;
+mod capacity;
 mod cluster;
 mod deletion;
 mod identity;

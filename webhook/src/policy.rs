@@ -7,6 +7,8 @@ pub struct Policy {
     pub delete_guard: bool,
     /// Whether the platform gives each pod its user, so that a new Kanidm must name none.
     pub platform_assigns_users: bool,
+    /// How many identities there is memory for. Without a cluster there is no limit.
+    pub max_identities: Option<usize>,
     /// Kaniward's own namespace.
     pub namespace: String,
     /// The name of its Deployment.

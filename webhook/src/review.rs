@@ -6,8 +6,13 @@ use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use json_patch::Patch;
-use kaniward_api::{DecodeError, Finding, Findings, GROUP, Rule, Severity, finding::quote, identity};
-use serde::Deserialize;
+use kaniward_api::{
+    DecodeError, Finding, Findings, GROUP, Rule, Severity,
+    finding::{excuse_existing, quote},
+    identity,
+    rules::check_fields,
+};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub const API_VERSION: &str = "admission.k8s.io/v1";
@@ -166,6 +171,14 @@ impl Request {
         decoded.map_err(Finding::from).map_err(|finding| if unchanged { finding.into_warning() } else { finding })
     }
 
+    /// An unknown field that is stored already only warns, whatever its new value, since a newer Kaniop may have taken it.
+    pub fn excuse_stored_fields(&self, unknown: Findings) -> Findings {
+        if unknown.is_empty() {
+            return unknown;
+        }
+        excuse_existing(unknown, check_fields(self.kind().map_or("", Kind::name), &self.old_object))
+    }
+
     /// Softens a finding that depends on another object, if this is a dry run.
     ///
     /// Flux dry-runs a whole stage before it applies any of it, so a denial here would stop it from
@@ -203,23 +216,44 @@ impl Verdict {
         found.map(|finding| finding.rule.id()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub fn to_review(&self, uid: &str) -> Value {
+    pub fn to_review(&self, uid: String) -> Reply {
         let errors = lines(self.errors());
         let warnings = lines(self.findings.iter().filter(|finding| !finding.is_error()));
-        let mut response = json!({"uid": uid, "allowed": errors.is_empty()});
-        if !warnings.is_empty() {
-            response["warnings"] = json!(warnings);
-        }
+        let mut response = Response { uid, allowed: errors.is_empty(), warnings, ..Response::default() };
         if !errors.is_empty() {
             // A forced apply answers any other code or reason by deleting the object.
-            response["status"] =
-                json!({"status": "Failure", "code": 403, "reason": "Forbidden", "message": errors.join("\n")});
+            response.status =
+                Some(json!({"status": "Failure", "code": 403, "reason": "Forbidden", "message": errors.join("\n")}));
         } else if !self.patch.is_empty() {
-            response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(BASE64_STANDARD.encode(json!(self.patch).to_string()));
+            response.patch_type = Some("JSONPatch");
+            response.patch = Some(BASE64_STANDARD.encode(json!(self.patch).to_string()));
         }
-        json!({"apiVersion": API_VERSION, "kind": KIND, "response": response})
+        Reply { api_version: API_VERSION, kind: KIND, response }
     }
+}
+
+/// The review that goes back.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reply {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
 }
 
 /// A line for each finding while there is room, and then one that counts the rest.

@@ -1,6 +1,6 @@
 //! The webhook's HTTP routes. A request that is not a review gets an HTTP error; a review always gets a verdict.
 
-use std::time::Instant;
+use std::{fmt::Display, sync::Arc, time::Instant};
 
 use axum::{
     Json, Router,
@@ -12,34 +12,39 @@ use axum::{
 use kaniward_api::{Severity, finding::quote};
 use kaniward_index::Index;
 use kaniward_metrics::METRICS;
-use serde_json::Value;
 use tracing::{Instrument, debug_span, info};
 
 use crate::{
     Policy, body,
     cluster::Cluster,
     mutate::mutate,
-    review::{API_VERSION, KIND, Kind, Request, Review, Verdict},
+    review::{API_VERSION, KIND, Kind, Reply, Request, Review, Verdict},
     validate::validate,
 };
 
 /// The uid is limited because the answer repeats it. The API server sends a UUID.
 const MAX_UID: usize = 128;
 
-pub fn routes<C: Cluster>(cluster: C, index: Index, policy: Policy) -> Router {
-    let mutating = {
-        let policy = policy.clone();
-        async move |State(cluster): State<C>, request: Request| {
-            answer("mutate", &request, mutate(&request, &cluster, &policy)).await
-        }
-    };
-    let validating = async move |State(cluster): State<C>, request: Request| {
-        answer("validate", &request, async { validate(&request, &cluster, &index, &policy).await.into() }).await
-    };
-    Router::new().route("/validate", post(validating)).route("/mutate", post(mutating)).with_state(cluster)
+/// What the rules work with. It is shared, since the router copies its state for each request.
+struct Hooks<C> {
+    cluster: C,
+    index: Index,
+    policy: Policy,
 }
 
-async fn answer(hook: &'static str, request: &Request, decide: impl Future<Output = Verdict>) -> Json<Value> {
+pub fn routes<C: Cluster>(cluster: C, index: Index, policy: Policy) -> Router {
+    let mutating = async |State(hooks): State<Arc<Hooks<C>>>, request: Request| {
+        answer("mutate", &request, Box::pin(mutate(&request, &hooks.cluster, &hooks.policy))).await
+    };
+    let validating = async |State(hooks): State<Arc<Hooks<C>>>, request: Request| {
+        let Hooks { cluster, index, policy } = &*hooks;
+        answer("validate", &request, async { validate(&request, cluster, index, policy).await.into() }).await
+    };
+    let hooks = Arc::new(Hooks { cluster, index, policy });
+    Router::new().route("/validate", post(validating)).route("/mutate", post(mutating)).with_state(hooks)
+}
+
+async fn answer(hook: &'static str, request: &Request, decide: impl Future<Output = Verdict>) -> Json<Reply> {
     let Request { uid, operation, namespace, user_info, dry_run, .. } = request;
     let start = Instant::now();
     let kind = request.kind().map_or("unknown", Kind::name);
@@ -68,7 +73,7 @@ async fn answer(hook: &'static str, request: &Request, decide: impl Future<Outpu
             "denied"
         );
     }
-    Json(verdict.to_review(uid))
+    Json(verdict.to_review(uid.clone()))
 }
 
 impl<S: Sync> FromRequest<S> for Request {
@@ -87,7 +92,10 @@ impl<S: Sync> FromRequest<S> for Request {
 }
 
 fn parse(body: &[u8]) -> Result<Request, String> {
-    let review: Review = serde_json::from_slice(body).map_err(|error| format!("the body is not an {KIND}: {error}"))?;
+    let invalid = |error: &dyn Display| format!("the body is not an {KIND}: {error}");
+    // Checking the whole text once is quicker than checking each string in it.
+    let text = str::from_utf8(body).map_err(|error| invalid(&error))?;
+    let review: Review = serde_json::from_str(text).map_err(|error| invalid(&error))?;
     if review.api_version != API_VERSION || review.kind != KIND {
         return Err(format!(
             "only {API_VERSION} {KIND} is served, not {} {}",

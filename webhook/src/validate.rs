@@ -25,33 +25,31 @@ use crate::{
 };
 
 pub async fn validate(request: &Request, cluster: &impl Cluster, index: &Index, policy: &Policy) -> Findings {
-    let mut findings = check_unknown_fields(request);
-    findings.extend(dispatch(request, cluster, index, policy).await.unwrap_or_else(|finding| vec![finding]));
+    let kind = match request.kind() {
+        Ok(Kind::Identity(kind)) => return identity::validate(request, kind, index, policy),
+        Ok(kind) => kind,
+        Err(unknown) => return vec![unknown],
+    };
+    let mut findings = request.excuse_stored_fields(check_fields(kind.name(), &request.object));
+    // It is boxed so that the many reviews of identities do not each make room for that of a Kanidm.
+    let outcome = Box::pin(dispatch(request, kind, cluster, index, policy)).await;
+    findings.extend(outcome.unwrap_or_else(|finding| vec![finding]));
     findings
-}
-
-/// A stored field only warns, whatever its new value, since a newer Kaniop may have taken it.
-fn check_unknown_fields(request: &Request) -> Findings {
-    let kind = request.kind().map_or("", Kind::name);
-    let found = check_fields(kind, &request.object);
-    if found.is_empty() { found } else { excuse_existing(found, check_fields(kind, &request.old_object)) }
 }
 
 async fn dispatch(
     request: &Request,
+    kind: Kind,
     cluster: &impl Cluster,
     index: &Index,
     policy: &Policy,
 ) -> Result<Findings, Finding> {
-    let kind = request.kind()?;
     if kind == Kind::Crd && request.subject()["spec"]["group"] != GROUP {
         return Ok(vec![]);
     }
     let meta: ObjectMeta = decode(request.subject(), "metadata")?;
-    match kind {
-        Kind::Identity(kind) => return Ok(identity::validate(request, kind, &meta, index)),
-        Kind::Application => return Ok(argo::validate(request, cluster, policy).await),
-        _ => {}
+    if kind == Kind::Application {
+        return Ok(argo::validate(request, cluster, policy).await);
     }
     match request.operation {
         Operation::Delete if policy.delete_guard => {

@@ -10,7 +10,7 @@ use super::{
     person::PersonSpec,
     service_account::ServiceAccountSpec,
 };
-use crate::{DecodeError, decode, names::Map};
+use crate::{DecodeError, decode::decode_noting_unknown, names::Map};
 
 /// The spec of any of the four kinds.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,11 +34,19 @@ pub struct UniqueValue {
 impl Spec {
     /// Decodes the spec of a JSON object.
     pub fn decode(kind: Kind, object: &Value) -> Result<Self, DecodeError> {
+        Self::decode_noting_unknown(kind, object, &mut |_| {})
+    }
+
+    pub(crate) fn decode_noting_unknown(
+        kind: Kind,
+        object: &Value,
+        note: &mut dyn FnMut(serde_ignored::Path<'_>),
+    ) -> Result<Self, DecodeError> {
         match kind {
-            Kind::Person => decode(object, "spec").map(Self::Person),
-            Kind::Group => decode(object, "spec").map(Self::Group),
-            Kind::OAuth2Client => decode(object, "spec").map(Self::OAuth2Client),
-            Kind::ServiceAccount => decode(object, "spec").map(Self::ServiceAccount),
+            Kind::Person => decode_noting_unknown(object, "spec", note).map(Self::Person),
+            Kind::Group => decode_noting_unknown(object, "spec", note).map(Self::Group),
+            Kind::OAuth2Client => decode_noting_unknown(object, "spec", note).map(Self::OAuth2Client),
+            Kind::ServiceAccount => decode_noting_unknown(object, "spec", note).map(Self::ServiceAccount),
         }
     }
 

@@ -8,28 +8,27 @@ use serde_ignored::Path;
 use serde_json::Value;
 
 use crate::{
-    Finding, Findings, KanidmSpec, Rule,
+    DecodeError, Finding, Findings, KanidmSpec, Rule,
     backup::{BackupSpec, RestoreSpec},
     decode::decode_noting_unknown,
-    identity::{GroupSpec, Kind, OAuth2ClientSpec, PersonSpec, ServiceAccountSpec},
+    identity::{Kind, Spec},
     radius::RadiusSpec,
     repository::{RecordSpec, RepositorySpec, ScheduleSpec, is_record},
 };
 
 /// An error for each unknown field in the spec of an object of this kind.
 pub fn check_fields(kind: &str, object: &Value) -> Findings {
-    match (kind, Kind::named(kind)) {
-        (_, Some(Kind::Person)) => unknown::<PersonSpec>(object),
-        (_, Some(Kind::Group)) => unknown::<GroupSpec>(object),
-        (_, Some(Kind::OAuth2Client)) => unknown::<OAuth2ClientSpec>(object),
-        (_, Some(Kind::ServiceAccount)) => unknown::<ServiceAccountSpec>(object),
-        ("Kanidm", _) => unknown::<KanidmSpec>(object),
-        ("KanidmBackup", _) if is_record(&object["spec"]) => unknown::<RecordSpec>(object),
-        ("KanidmBackup", _) => unknown::<BackupSpec>(object),
-        ("KanidmRestore", _) => unknown::<RestoreSpec>(object),
-        ("KanidmBackupRepository", _) => unknown::<RepositorySpec>(object),
-        ("KanidmBackupSchedule", _) => unknown::<ScheduleSpec>(object),
-        ("KanidmRadiusServer", _) => unknown::<RadiusSpec>(object),
+    if let Some(kind) = Kind::named(kind) {
+        return decode_identity(kind, object).1;
+    }
+    match kind {
+        "Kanidm" => unknown::<KanidmSpec>(object),
+        "KanidmBackup" if is_record(&object["spec"]) => unknown::<RecordSpec>(object),
+        "KanidmBackup" => unknown::<BackupSpec>(object),
+        "KanidmRestore" => unknown::<RestoreSpec>(object),
+        "KanidmBackupRepository" => unknown::<RepositorySpec>(object),
+        "KanidmBackupSchedule" => unknown::<ScheduleSpec>(object),
+        "KanidmRadiusServer" => unknown::<RadiusSpec>(object),
         _ => vec![],
     }
 }
@@ -39,15 +38,23 @@ pub fn check_stored_fields(kind: &str, object: &Value) -> Findings {
     check_fields(kind, object).into_iter().map(Finding::into_warning).collect()
 }
 
+/// The spec of an identity and an error for each unknown field in it, for the price of one of them.
+pub fn decode_identity(kind: Kind, object: &Value) -> (Result<Spec, DecodeError>, Findings) {
+    let mut findings = vec![];
+    let spec = Spec::decode_noting_unknown(kind, object, &mut |path| findings.push(finding(&path)));
+    (spec, findings)
+}
+
 fn unknown<S: DeserializeOwned>(object: &Value) -> Findings {
     let mut findings = vec![];
-    let mut note = |path: Path<'_>| {
-        let problem = "Kaniward has no such field, so it has no effect";
-        findings.push(Finding::error(Rule::FieldUnknown, field(&path), problem).remedy("Correct or remove it"));
-    };
     // A spec that does not decode has a finding of its own.
-    decode_noting_unknown::<S>(object, "spec", &mut note).ok();
+    decode_noting_unknown::<S>(object, "spec", &mut |path| findings.push(finding(&path))).ok();
     findings
+}
+
+fn finding(path: &Path<'_>) -> Finding {
+    let problem = "Kaniward has no such field, so it has no effect";
+    Finding::error(Rule::FieldUnknown, field(path), problem).remedy("Correct or remove it")
 }
 
 fn field(path: &Path<'_>) -> String {

@@ -29,7 +29,7 @@ mod variables;
 
 pub use backup::{check_backup, check_break_glass, check_restore, check_restore_target, rival_restore};
 pub use domain::is_domain;
-pub use fields::{check_fields, check_stored_fields};
+pub use fields::{check_fields, check_stored_fields, decode_identity};
 pub use identity::{check_identity, check_identity_transition, check_removed_fields};
 pub use radius::{check_radius, check_radius_transition};
 pub use replication::{MAX_PEERS, peer_certificate};

@@ -88,6 +88,9 @@ spec:
             - --install-crds={{ .Values.crds.install }}
             - --delete-guard={{ .Values.deleteGuard.enabled }}
             - --idm-reconcile-interval-seconds={{ .Values.idmReconcileIntervalSeconds }}
+            {{- with .Values.maxIdentities }}
+            - --max-identities={{ int . }}
+            {{- end }}
             - --revive-window={{ .Values.reviveWindow }}
             {{- if (.Values.externalServers).allowPrivateHosts }}
             - --allow-private-external-hosts=true
@@ -123,6 +126,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Otherwise the allocator keeps what a start or a resync has freed, for as long as the process is idle.
+            - name: MIMALLOC_PURGE_DELAY
+              value: "0"
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

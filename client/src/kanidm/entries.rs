@@ -15,10 +15,10 @@ use super::{
 
 /// The most ids for one [`with_ids`]. Kanidm allows 32 elements in a filter.
 pub const IDS_PER_SEARCH: usize = 28;
-/// The most entries for one [`create`]. It is well inside Kanidm's 256 KiB for a request.
-pub const CREATES_PER_REQUEST: usize = 100;
+/// The most entries for one [`create`]. Each has 1 KiB of Kanidm's 256 KiB for a request.
+pub const CREATES_PER_REQUEST: usize = 256;
 /// With names of 64 characters, this stays inside Kanidm's 256 KiB for a request.
-const MODIFICATIONS_PER_REQUEST: usize = 1000;
+pub const MODIFICATIONS_PER_REQUEST: usize = 1000;
 /// A search may return the whole directory.
 const SEARCH_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -48,6 +48,12 @@ pub fn of_classes(classes: &[Class]) -> Query<Vec<Entry>> {
 pub fn with_ids(ids: &[String]) -> Query<Vec<Entry>> {
     let has_id = |id: &String| has_value(if is_uuid(id) { Attribute::Uuid } else { Attribute::Name }, id);
     search(&json!({"or": ids.iter().map(has_id).collect::<Vec<_>>()}))
+}
+
+/// The entries of one class whose names contain any of at most [`IDS_PER_SEARCH`] texts.
+pub fn with_names_containing(class: Class, texts: &[&str]) -> Query<Vec<Entry>> {
+    let contains = |text| json!({"cnt": [attribute_name(Attribute::Name), text]});
+    search(&json!({"and": [has_class(class), {"or": texts.iter().map(contains).collect::<Vec<_>>()}]}))
 }
 
 /// The mails to an address that Kanidm still keeps, sent or not. Their content is not read.

@@ -7,11 +7,12 @@ impl Error {
     pub fn is_refusal(&self) -> bool {
         // With 408 and 429, Kanidm or a proxy in its pod only says "not now". Many of Kanidm's 500s are permanent.
         matches!(self, Self::Status { status: 400 | 403..=407 | 409..=428 | 430..=500, .. } | Self::Unexpected(_))
+            && !self.is_busy()
     }
 
     /// Whether a search would fail again for as long as it is made with the same session.
     pub fn is_session_unusable(&self) -> bool {
-        matches!(self, Self::Status { status: 400..=403 | 500, .. })
+        matches!(self, Self::Status { status: 400..=403 | 500, .. }) && !self.is_busy()
     }
 
     /// Whether the account has no right to do this.
@@ -29,7 +30,25 @@ impl Error {
         self.mentions("resourcelimit")
     }
 
+    /// Whether the request has waited five seconds for others to finish, which Kanidm answers with a 500.
+    fn is_busy(&self) -> bool {
+        self.mentions("databaselockacquisitiontimeout")
+    }
+
     fn mentions(&self, words: &str) -> bool {
         matches!(self, Self::Status { body, .. } if body.contains(words))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_server_has_refused_nothing() {
+        for (body, is_lasting) in [(r#""databaselockacquisitiontimeout""#, false), (r#""resourcelimit""#, true)] {
+            let error = Error::Status { status: 500, body: body.to_owned() };
+            assert_eq!([error.is_refusal(), error.is_session_unusable()], [is_lasting; 2], "{body}");
+        }
     }
 }

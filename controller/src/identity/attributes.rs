@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use kaniward_api::identity::Kind;
 use kaniward_certs::digest;
-use kaniward_client::kanidm::entries;
-use kaniward_directory::{Change, Context, Entry, Plan, Requirement, Section, WITHDRAWN, differences};
+use kaniward_client::kanidm::entries::{self, MODIFICATIONS_PER_REQUEST};
+use kaniward_directory::{Attribute, Change, Context, Entry, Plan, Requirement, Section, WITHDRAWN, differences};
 
 use super::{
     managed::{Managed, not_read_back},
@@ -44,12 +44,27 @@ pub async fn maintain_section(managed: &mut Managed<'_>, section: &Section) -> R
     if section.condition == WITHDRAWN && section.needs_manager {
         managed.directory.manager_of(&managed.entry)?;
     }
-    let Plan { changes, missing } = plan(managed, section);
+    let plan = plan(managed, section);
+    if managed.pass.lane.is_bulk() && managed.directory.is_importing() && can_await_import(section, &plan) {
+        // It names nobody, or the status would change with every resync.
+        return Err(Blocker::new(AWAITING_ENTRIES, "Waiting for the rest of its members to be imported").into());
+    }
+    let Plan { changes, missing } = plan;
     if !changes.is_empty() {
         apply(managed, section, &changes).await?;
     }
     check_missing(&missing)?;
     managed.note_sent(&managed.desired.write_only(&section.requirements)).await
+}
+
+/// Whether a group lacks members, and all that could be done now is to add a few others.
+///
+/// An import would otherwise have Kanidm rewrite a thousand groups at every resync. Nobody's removal ever waits.
+fn can_await_import(section: &Section, Plan { changes, missing }: &Plan) -> bool {
+    section.condition == "MembersUpdated"
+        && !missing.is_empty()
+        && changes.len() < MODIFICATIONS_PER_REQUEST
+        && changes.iter().all(|change| matches!(change, Change::Add(Attribute::Member, _)))
 }
 
 fn plan(managed: &Managed<'_>, section: &Section) -> Plan {
@@ -137,7 +152,6 @@ mod tests {
         identity::{Spec, Target},
         rules::check_identity,
     };
-    use kaniward_directory::Attribute;
     use kube::api::ObjectMeta;
     use serde_json::json;
 
@@ -151,6 +165,24 @@ mod tests {
         assert_eq!(message(2), "Waiting for 00, 01 to exist in Kanidm");
         assert!(message(20).ends_with("18, 19 to exist in Kanidm"));
         assert!(message(23).ends_with("18, 19 and 3 more to exist in Kanidm"));
+    }
+
+    #[test]
+    fn only_a_few_new_members_of_an_incomplete_group_await_an_import() {
+        let add = Change::Add(Attribute::Member, "ada".to_owned());
+        let remove = Change::Remove(Attribute::Member, "eve".to_owned());
+        let cases = [
+            ("MembersUpdated", vec![add.clone()], true, true),
+            ("MembersUpdated", vec![add.clone()], false, false),
+            ("MembersUpdated", vec![remove, add.clone()], true, false),
+            ("MembersUpdated", vec![add; MODIFICATIONS_PER_REQUEST], true, false),
+            ("ManagedUpdated", vec![], true, false),
+        ];
+        for (row, (condition, changes, is_incomplete, expected)) in cases.into_iter().enumerate() {
+            let section = Section { condition, requirements: vec![], needs_manager: false };
+            let missing = is_incomplete.then(|| "bob".to_owned()).into_iter().collect();
+            assert_eq!(can_await_import(&section, &Plan { changes, missing }), expected, "row {row}");
+        }
     }
 
     #[test]

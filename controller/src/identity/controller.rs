@@ -7,7 +7,7 @@ use std::{
 
 use kaniward_api::identity::{KanidmKey, Kind};
 use kaniward_index::{Index, Key, Lane};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     cache::Directory,
@@ -29,6 +29,9 @@ use crate::{
     },
 };
 
+/// How many requests the bulk lanes have at the API server at once. An edit would queue there behind any more.
+const BULK_REQUESTS: usize = 8;
+
 /// The controller of all four identity kinds, for one term as the leader.
 pub struct Controller {
     pub index: Index,
@@ -37,6 +40,7 @@ pub struct Controller {
     pub(super) other_operator: Arc<dyn OtherOperator>,
     pub(super) prior_owner: Arc<dyn PriorOwner>,
     pub(super) triggers: Arc<Triggers>,
+    pub(super) bulk_requests: Semaphore,
     pub(super) brakes: Brakes,
     pub(super) reservations: Reservations,
     pub(super) event_budget: Mutex<EventBudget>,
@@ -65,6 +69,7 @@ impl Controller {
             settings,
             other_operator,
             prior_owner,
+            bulk_requests: Semaphore::new(BULK_REQUESTS),
             brakes: Brakes::default(),
             reservations: Reservations::default(),
             event_budget: Mutex::default(),
@@ -86,9 +91,9 @@ impl Controller {
         if connection.is_ok() {
             trail::count_reverted(kanidm, false);
         }
-        let directory =
-            connection.map(|connection| Arc::new(Directory::new(kanidm.clone(), connection, self.triggers.clone())));
-        directories.insert(kanidm.clone(), directory);
+        let max_identities = self.settings.max_identities;
+        let open = |connection| Directory::new(kanidm.clone(), connection, self.triggers.clone(), max_identities);
+        directories.insert(kanidm.clone(), connection.map(open).map(Arc::new));
         drop(directories);
         self.index.notify_all(|_, own| own == kanidm);
     }

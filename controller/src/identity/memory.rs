@@ -20,12 +20,19 @@ pub struct Memory {
     pub verified: HashMap<&'static str, (String, Instant)>,
     /// The account's API tokens as they were last listed. Nothing about a token changes during its life.
     pub tokens: Option<Vec<ApiToken>>,
+    /// A digest of all that its credentials depend on, from when they were last found in order.
+    pub credentials_inputs: Option<String>,
 }
 
 impl Memory {
     /// This is true of most resources most of the time, and then nothing is kept for them.
     pub fn is_empty(&self) -> bool {
-        let Self { uid: _, superseded, failures, refusals, verified, tokens } = self;
-        superseded.is_empty() && *failures == 0 && refusals.is_empty() && verified.is_empty() && tokens.is_none()
+        let Self { uid: _, superseded, failures, refusals, verified, tokens, credentials_inputs } = self;
+        superseded.is_empty()
+            && *failures == 0
+            && refusals.is_empty()
+            && verified.is_empty()
+            && tokens.is_none()
+            && credentials_inputs.is_none()
     }
 }

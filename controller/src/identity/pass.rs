@@ -72,7 +72,7 @@ impl Pass {
     /// leader did for a newer one.
     pub async fn confirm(&mut self) -> Result<(), Failure> {
         if !self.is_confirmed {
-            let live = self.api().get_metadata(self.identity.name()).await?;
+            let live = self.in_turn(self.api().get_metadata(self.identity.name())).await?;
             self.is_confirmed = live.is_some_and(|live| live.resource_version == self.identity.resource_version());
         }
         if self.is_confirmed { Ok(()) } else { Err(Failure::Transient("the watch is behind".to_owned())) }
@@ -81,7 +81,7 @@ impl Pass {
     /// Applies a merge patch to the resource, unless that has changed since it was read.
     pub async fn patch(&mut self, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = json!(self.identity.resource_version());
-        let object = self.api().patch(self.identity.name(), &patch, Mode::Real).await?;
+        let object = self.in_turn(self.api().patch(self.identity.name(), &patch, Mode::Real)).await?;
         self.is_confirmed = true;
         self.continue_with(object);
         Ok(())
@@ -94,12 +94,19 @@ impl Pass {
         if status == before.status {
             return Ok(());
         }
-        let object = self.api().patch_status(&before.metadata, &status::as_patch(before.kind, &status)).await?;
+        let patch = status::as_patch(before.kind, &status);
+        let object = self.in_turn(self.api().patch_status(&before.metadata, &patch)).await?;
         self.continue_with(object);
         if let Some(cause) = status::cause_for_event(&before.status, &status) {
             self.kube.event(&before.object_ref(&before.kind), EventType::Warning, &cause.reason, &cause.message).await;
         }
         Ok(())
+    }
+
+    /// Makes a request to the API server, once its lane may.
+    async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
+        let _permit = if self.lane.is_bulk() { self.controller.bulk_requests.acquire().await.ok() } else { None };
+        Box::pin(request).await
     }
 
     fn api(&self) -> Api<DynamicObject> {

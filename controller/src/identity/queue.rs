@@ -14,12 +14,18 @@ use kaniward_index::{Key, Lane, Notice};
 
 /// How many passes of a line run at once. Their reads and creates are batched, so this is also how large a batch gets.
 const CONCURRENCY: usize = 64;
+/// The same for new persons. Each request that creates any costs Kanidm a rewrite of its list of all persons.
+const IMPORT_CONCURRENCY: usize = 256;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct LineId {
     kanidm: Arc<KanidmKey>,
     kind: Kind,
     lane: Lane,
+}
+
+fn concurrency(kind: Kind, lane: Lane) -> usize {
+    if kind == Kind::Person && lane == Lane::Creation { IMPORT_CONCURRENCY } else { CONCURRENCY }
 }
 
 #[derive(Default)]
@@ -79,7 +85,7 @@ impl Queue {
     }
 
     fn is_open(&self, id: &LineId, line: &Line) -> bool {
-        let has_work = line.running < CONCURRENCY && !line.order.is_empty();
+        let has_work = line.running < concurrency(id.kind, id.lane) && !line.order.is_empty();
         // Otherwise an import would rewrite each group once for every member. Until it ends, the resync sees to them.
         has_work && !(id.lane == Lane::FollowUp && self.is_importing(&id.kanidm))
     }
@@ -113,7 +119,7 @@ mod tests {
         for number in (0..1000).cycle().take(3000) {
             queue.push(notice("idm", number, lane));
         }
-        assert_eq!(std::iter::from_fn(|| queue.begin()).count(), CONCURRENCY);
+        assert_eq!(std::iter::from_fn(|| queue.begin()).count(), concurrency(Kind::Person, lane));
         queue
     }
 

@@ -64,9 +64,9 @@ async fn run(pass: &mut Pass) -> Result<(), Failure> {
         return Ok(());
     }
     let outcome = if pass.identity.is_terminating() {
-        deletion::finalize(pass).await.map(|()| Status::Leave)
+        Box::pin(deletion::finalize(pass)).await.map(|()| Status::Leave)
     } else {
-        converge(pass).await
+        Box::pin(converge(pass)).await
     };
     match unless_transient(outcome)? {
         Ok(Status::Leave) => return Ok(()),
@@ -102,7 +102,13 @@ async fn converge(pass: &mut Pass) -> Result<Status, Failure> {
     let mut managed = ownership::claim(pass, &directory, spec, access).await?;
     let applied = history::begin(&mut managed, spec).await?;
     let are_attributes_done = attributes::maintain(&mut managed).await?;
-    credentials::maintain(&mut managed, spec).await?;
+    if credentials::rota::may_skip(&managed) {
+        return Ok(Status::Leave);
+    }
+    // If they fail now, the next pass must not take them to be in order.
+    managed.pass.memory.credentials_inputs = None;
+    Box::pin(credentials::maintain(&mut managed, spec)).await?;
+    credentials::rota::note(&mut managed);
     if are_attributes_done && credentials::WITHDRAWING.iter().all(|condition| managed.pass.report.holds(condition)) {
         history::finish(&mut managed, spec, applied).await?;
     }

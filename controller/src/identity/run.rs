@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kaniward_api::identity::KanidmKey;
-use kaniward_index::Lane;
+use kaniward_index::{Lane, Notice};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -12,7 +12,7 @@ use tokio::{
 use tokio_util::{task::AbortOnDropHandle, time::DelayQueue};
 use tracing::warn;
 
-use super::{controller::Controller, departure, queue::Queue, reconcile::reconcile};
+use super::{cache::Directory, controller::Controller, departure, queue::Queue, reconcile::reconcile};
 use crate::runtime::locked;
 
 const PRUNE_PERIOD: Duration = Duration::from_hours(1);
@@ -47,7 +47,9 @@ impl Controller {
             tokio::select! {
                 // Notices go first, so that an urgent one is not held up behind those of a resync.
                 biased;
-                Some(notice) = notices.recv() => queue.push(notice),
+                Some(notice) = notices.recv() => if !self.is_premature(&notice) {
+                    queue.push(notice);
+                },
                 Some(timer) = timers.next() => {
                     timer_of.remove(timer.get_ref());
                     self.index.notify([timer.into_inner()], Lane::Resync);
@@ -63,13 +65,21 @@ impl Controller {
         }
     }
 
+    /// Whether it asks for a comparison with a Kanidm that has yet to be connected, which will announce it again.
+    ///
+    /// A new leader would otherwise spend its first seconds on such passes.
+    fn is_premature(&self, Notice { kanidm, lane, .. }: &Notice) -> bool {
+        *lane == Lane::Resync && self.directory(kanidm).is_none() && self.index.host(kanidm).is_some()
+    }
+
     /// At intervals, forgets what has gone, reads every directory again and starts a pass for every resource.
     async fn resync(self: &Arc<Self>) {
         let mut pruned_at = Instant::now();
-        let mut reads = JoinSet::new();
+        // Each Kanidm has tasks of its own, so that one which hangs delays no other.
+        let mut tasks = JoinSet::new();
         loop {
             sleep(self.settings.identity_resync).await;
-            while reads.try_join_next().is_some() {}
+            while tasks.try_join_next().is_some() {}
             locked(&self.memories).retain(|key, _| self.index.contains(key));
             locked(&self.stalled).retain(|key, _| self.index.contains(key));
             locked(&self.directories).retain(|kanidm, _| self.index.host(kanidm).is_some());
@@ -78,17 +88,21 @@ impl Controller {
             let directories: Vec<_> = locked(&self.directories).values().flatten().cloned().collect();
             for directory in &directories {
                 directory.expire();
-                reads.spawn(self.clone().resync_kanidm(directory.kanidm.clone()));
+                tasks.spawn(self.clone().resync_kanidm(directory.kanidm.clone()));
             }
             self.index.notify_all(|_, kanidm| directories.iter().all(|directory| directory.kanidm != *kanidm));
             if pruned_at.elapsed() >= PRUNE_PERIOD {
                 pruned_at = Instant::now();
                 for directory in directories {
-                    if let Err(failure) = departure::prune(&self.kube, &directory).await {
-                        warn!(kanidm = %directory.kanidm, ?failure, "cannot prune the records of deleted identities");
-                    }
+                    tasks.spawn(self.clone().prune_departures(directory));
                 }
             }
+        }
+    }
+
+    async fn prune_departures(self: Arc<Self>, directory: Arc<Directory>) {
+        if let Err(failure) = departure::prune(&self.kube, &directory).await {
+            warn!(kanidm = %directory.kanidm, ?failure, "cannot prune the records of deleted identities");
         }
     }
 

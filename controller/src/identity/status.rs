@@ -61,6 +61,11 @@ impl Report {
         self.required.iter().all(|(known, outcome)| *known != condition || outcome.is_ok())
     }
 
+    /// Whether no step has failed at all.
+    pub fn is_clear(&self) -> bool {
+        self.required.iter().all(|(_, outcome)| outcome.is_ok())
+    }
+
     /// Repeats the webhook's warnings, which users of GitOps never see.
     pub fn warn(&mut self, warnings: &Findings) {
         self.informative.extend(Blocker::joined("Warnings", warnings).map(|blocker| ("WarningFree", Err(blocker))));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::core::v1::{Node, Pod},
+    api::core::v1::{Namespace, Node, Pod},
 };
 use kaniward_api::{Kanidm, identity::KanidmKey};
 use kaniward_index::Index;
@@ -16,12 +16,13 @@ use kube::{
         reflector::{ObjectRef, Store},
     },
 };
+use tokio::sync::OnceCell;
 use tracing::info;
 
 use crate::{
     identity,
     runtime::{
-        Settings,
+        Error, Settings,
         conditions::Blocker,
         kube::{Api, Kube},
         other_operator::OtherOperator,
@@ -37,6 +38,7 @@ pub struct Context {
     pub other_operator: Arc<dyn OtherOperator>,
     /// The Kubernetes nodes that are cordoned.
     pub cordons: Store<PartialObjectMeta<Node>>,
+    pub cluster_id: OnceCell<String>,
 }
 
 /// Kanidms are read untyped, so that one that does not decode cannot stop the others.
@@ -51,6 +53,16 @@ impl Context {
 
     pub fn kanidms(&self, namespace: &str) -> Api<DynamicObject> {
         self.kube.untyped(namespace, &resource())
+    }
+
+    /// The uid of `kube-system`, which is what tells two Kubernetes clusters with the same manifests apart.
+    pub async fn cluster_id(&self) -> Result<&str, Error> {
+        let read = async || {
+            let system = self.kube.cluster_wide::<Namespace>().get_metadata("kube-system").await?;
+            let uid = system.and_then(|system| system.uid);
+            uid.ok_or_else(|| Error::Precondition("the namespace kube-system does not exist".to_owned()))
+        };
+        self.cluster_id.get_or_try_init(read).await.map(String::as_str)
     }
 
     pub fn is_cordoned(&self, pod: &Pod) -> bool {

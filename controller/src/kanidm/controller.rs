@@ -1,7 +1,7 @@
 //! Running a pass for each Kanidm that the watches name, and choosing when to look again.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     convert::Infallible,
     sync::{Arc, Mutex},
     time::Duration,
@@ -12,10 +12,7 @@ use kaniward_api::identity::KanidmKey;
 use kube::{
     ResourceExt,
     api::DynamicObject,
-    runtime::{
-        Config,
-        controller::{self, Action},
-    },
+    runtime::controller::{self, Action},
 };
 use tokio::time::Instant;
 use tracing::{Instrument, debug, debug_span, warn};
@@ -29,7 +26,6 @@ use super::{
 };
 use crate::runtime::locked;
 
-const CONCURRENCY: u16 = 16;
 const MIN_POLL: Duration = Duration::from_millis(500);
 const MAX_POLL: Duration = Duration::from_secs(10);
 
@@ -39,6 +35,8 @@ struct Controller {
     failovers: Arc<Failovers>,
     /// With when each Kanidm last moved.
     caches: Mutex<HashMap<KanidmKey, (Cache, Instant)>>,
+    /// The Kanidms for which a watch has reported a change since their last pass began.
+    changed: Mutex<HashSet<KanidmKey>>,
 }
 
 /// Runs until it is dropped. `cordons` fills the store of that name in the context.
@@ -46,9 +44,20 @@ pub async fn run(context: Arc<Context>, takeover: Box<dyn Takeover>, cordons: Co
     let failovers = Arc::new(Failovers::new(context.clone()));
     let kanidms = context.kube.controller(&resource());
     let triggers = watches::triggers(&context, &kanidms.store(), &failovers, cordons);
-    let controller = Arc::new(Controller { context, takeover, failovers, caches: Mutex::default() });
-    let results = kanidms.reconcile_on(triggers).with_config(Config::default().concurrency(CONCURRENCY));
-    let results = results.run(reconcile, |_, never, _| match *never {}, controller.clone());
+    let controller =
+        Arc::new(Controller { context, takeover, failovers, caches: Mutex::default(), changed: Mutex::default() });
+    let note_change = {
+        let controller = controller.clone();
+        move |kanidm: &_| {
+            locked(&controller.changed).insert(watches::key(kanidm));
+        }
+    };
+    // Any number of passes may run at once, since Kanidms that hang would otherwise take the turns of the others.
+    let results = kanidms.reconcile_on(triggers.inspect(note_change)).run(
+        reconcile,
+        |_, never, _| match *never {},
+        controller.clone(),
+    );
     results
         .for_each(async |result| match result {
             Err(controller::Error::QueueError(error)) => kaniward_metrics::watch_failed("Kanidm", &error),
@@ -57,6 +66,7 @@ pub async fn run(context: Arc<Context>, takeover: Box<dyn Takeover>, cordons: Co
                 let key = watches::key(&gone);
                 controller.failovers.end(&key);
                 locked(&controller.caches).remove(&key);
+                locked(&controller.changed).remove(&key);
             }
             Err(error) => debug!(%error, "skipped a Kanidm"),
             Ok(_) => {}
@@ -65,10 +75,13 @@ pub async fn run(context: Arc<Context>, takeover: Box<dyn Takeover>, cordons: Co
 }
 
 async fn reconcile(object: Arc<DynamicObject>, controller: Arc<Controller>) -> Result<Action, Infallible> {
-    let Controller { context, takeover, failovers, caches } = &*controller;
+    let Controller { context, takeover, failovers, caches, changed } = &*controller;
     let key = KanidmKey { namespace: object.namespace().unwrap_or_default(), name: object.name_any() };
     let known = locked(caches).remove(&key);
     let (mut cache, mut moved_at) = known.unwrap_or_else(|| (Cache::default(), Instant::now()));
+    if locked(changed).remove(&key) {
+        cache.unchanged = None;
+    }
     let mut reconciler = Reconciler { context, takeover: takeover.as_ref(), failovers, cache: &mut cache };
     let pass = async {
         match Box::pin(reconciler.run(&key)).await {

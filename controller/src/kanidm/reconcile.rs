@@ -20,7 +20,7 @@ use super::{
     external,
     failover::Failovers,
     finalizer,
-    observe::{self, Observed, cluster_state, pods},
+    observe::{self, Observed, Stored, cluster_state, pods},
     plan::{self, Seeding, Step, spec},
     provision::{self, mail},
     render,
@@ -53,6 +53,8 @@ pub enum Progress {
 /// What is remembered of one Kanidm between passes. It saves work; losing it loses nothing.
 #[derive(Default)]
 pub struct Cache {
+    /// What the last pass read, if it found all well and no watch has reported a change since.
+    pub unchanged: Option<Stored>,
     last_applied: LastApplied,
     orders: Orders,
     provision: provision::Cache,
@@ -156,7 +158,16 @@ impl Reconciler<'_> {
         let context = self.context;
         let ended_orders = self.cache.orders.collect().await;
         announce(context.pass(kanidm), &ended_orders).await;
-        let mut observed = Box::pin(Observed::read(context.pass(kanidm), now)).await?;
+        let mut reused = self.cache.unchanged.take().filter(|objects| objects.is_reusable(context.pass(kanidm)));
+        if let Some(objects) = &mut reused {
+            objects.children.read_unwatched(context.pass(kanidm)).await?;
+        }
+        let is_live = reused.is_none();
+        let objects = match reused {
+            Some(objects) => objects,
+            None => Box::pin(Stored::read(context.pass(kanidm))).await?,
+        };
+        let mut observed = Box::pin(Observed::complete(context.pass(kanidm), objects.clone(), now)).await?;
         self.cache.orders.describe(&mut observed);
         let sets = observed.children.stateful_sets()?;
 
@@ -197,6 +208,10 @@ impl Reconciler<'_> {
         let is_asked_for = |seeding: &Seeding| seeding.ticket.is_none() || seeding.ticket == state.refresh;
         self.cache.orders.retain_seeds(|seeding| outcome.freeze.is_none() && is_asked_for(seeding));
         outcome.plan = plan::decide(&state);
+        // A step may destroy something, so it is left to the next pass, which reads everything live.
+        if !is_live && !outcome.plan.steps.is_empty() {
+            return Ok((stored.clone(), Progress::Moving));
+        }
         self.failovers.update(pass, &state);
         self.cache.report_metrics.publish(metrics::of_reports(&pass.key(), &state));
         if outcome.freeze.is_none() {
@@ -214,6 +229,7 @@ impl Reconciler<'_> {
         } else {
             Progress::Settled
         };
+        self.cache.unchanged = (progress == Progress::Settled && outcome.minor_failures.is_empty()).then_some(objects);
         Ok((status, progress))
     }
 

@@ -50,7 +50,7 @@ pub fn triggers(
         waking(children::<Service>(kube), failovers.clone()),
         children::<ConfigMap>(kube),
         children::<Ingress>(kube),
-        children::<PodDisruptionBudget>(kube),
+        budgets(kube, kanidms.clone()),
         secrets(context, kanidms.clone()),
     ])
 }
@@ -81,6 +81,16 @@ where
 {
     let changes = kube.watch_metadata::<K>(watcher::Config::default().labels(CLUSTER_LABEL)).touched_objects();
     changes.flat_map(metadata).flat_map(|child| stream::iter(parent(&child))).boxed()
+}
+
+/// Ours must give way to one of the user's, which has no label of ours.
+fn budgets(kube: &Kube, kanidms: Store<DynamicObject>) -> Trigger {
+    let neighbours = move |budget: ObjectMeta| {
+        let neighbours = kanidms.state().into_iter().filter(|kanidm| kanidm.metadata.namespace == budget.namespace);
+        stream::iter(neighbours.map(|kanidm| ObjectRef::from_obj_with(&*kanidm, resource())).collect::<Vec<_>>())
+    };
+    let changes = kube.watch_metadata::<PodDisruptionBudget>(watcher::Config::default()).touched_objects();
+    changes.flat_map(metadata).flat_map(neighbours).boxed()
 }
 
 /// Users' Secrets carry no label of ours, so all are watched, and none is kept. Identities share this watch.

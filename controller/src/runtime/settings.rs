@@ -33,6 +33,8 @@ pub struct Settings {
     pub kanidm_resync: Duration,
     /// How often every directory is read again.
     pub identity_resync: Duration,
+    /// How many identities there is memory for.
+    pub max_identities: usize,
     /// How long after its deletion an identity gets its entry back unasked.
     pub revive_window: Duration,
     /// Whether an external Kanidm may be at a loopback, link-local or private address.

@@ -9,38 +9,30 @@ use std::{
 
 use kaniward_api::identity::Kind;
 use kaniward_harness::Kubectl;
-use kube::{
-    Api,
-    api::{DynamicObject, Patch, PatchParams},
-};
 use reqwest::Method;
 use serde_json::json;
 
-use super::{RESYNC, load, quick_or, resident, timed};
+use super::{RESYNC, editor::Editor, idle, install_as_released, load, quick_or, resident, timed};
 use crate::{
-    client::{Session, block_on},
+    client::block_on,
     cluster::{self, PODS, Site, install},
-    identities::{applied, open_site},
+    identities::open_site,
 };
 
 const BASELINE: usize = 1000;
 const GROUP_SIZE: usize = 100;
-/// The person that is edited.
-const PROBE: &str = "probe";
 
 pub fn directory() {
     let size = std::env::var("KANIWARD_BENCH_PERSONS").map_or(quick_or(5000, 100_000), |size| size.parse().unwrap());
     let operator = Site::operator();
-    install(operator, RESYNC);
+    install_as_released(operator);
     let small = open_site("bench-baseline");
     let baseline = timed(|| import(&small, BASELINE)).div_f64(float(BASELINE));
     println!("a person among {BASELINE:<25} {baseline:.1?}");
 
     let site = open_site("bench-directory");
-    applied(&site.kubectl, &site.person(PROBE, &json!({})));
     let client = site.client(PODS[0]).unwrap();
-    let session = client.login("idm_admin", &site.password("idm_admin").unwrap()).unwrap();
-    let mut editor = Editor { api: block_on(load::api(&site, &Kind::Person.resource())), session, edits: 0 };
+    let mut editor = Editor::new(&site, &client);
 
     let each = resident::watch("during the import", || {
         thread::scope(|scope| {
@@ -51,9 +43,14 @@ pub fn directory() {
     });
     println!("a person among {size:<25} {each:.1?}  {:.2}x", each.div_duration_f64(baseline));
 
-    resident::watch("during an idle resync", || idle(&site, operator));
-    let start = Instant::now();
-    editor.measure("an edit, through a resync", || start.elapsed() > RESYNC);
+    thread::scope(|scope| {
+        let drifter = scope.spawn(|| drift(&site));
+        let start = Instant::now();
+        editor.measure("an edit, through a resync", || start.elapsed() > RESYNC && drifter.is_finished());
+        println!("a change made in Kanidm is undone after  {:.0?}", drifter.join().unwrap());
+    });
+    resident::watch("during an idle resync", || idle::print_resync(&site));
+    resident::print("after it", resident::REPLICAS);
     change_leader(operator, &mut editor);
     install(operator, cluster::RESYNC);
 }
@@ -77,57 +74,24 @@ fn import(site: &Site, size: usize) {
     });
 }
 
-/// Prints what the time from one resync to the next costs.
-fn idle(site: &Site, operator: &Kubectl) {
-    let seen = site.requests().len();
-    let patches = load::patches(operator);
-    sleep(RESYNC);
-    let requests = site.requests().into_iter().skip(seen).filter(|request| request != "GET /status").count();
-    println!("idle: {requests} requests to Kanidm a minute, {} patches", load::patches(operator) - patches);
+/// Changes a person in Kanidm, and returns how soon that is undone.
+fn drift(site: &Site) -> Duration {
+    site.call(Method::PUT, "/v1/person/p1/_attr/displayname", Some(json!(["Drift"])));
+    timed(|| {
+        while site.entry("person/p1")["displayname"][0] != "p1" {
+            sleep(Duration::from_millis(500));
+        }
+    })
 }
 
 fn change_leader(operator: &Kubectl, editor: &mut Editor<'_>) {
     let leader = operator.text("lease/kaniop-leader", "/spec/holderIdentity").unwrap();
-    let patches = load::patches(operator);
+    let patches = idle::patches(operator);
     operator.run(&format!("delete pod {leader} --wait=false")).unwrap();
     while operator.text("lease/kaniop-leader", "/spec/holderIdentity").is_ok_and(|holder| holder == leader) {
         sleep(Duration::from_millis(50));
     }
     println!("an edit as the leader stops              {:.2?}", editor.edit());
-    sleep(Duration::from_secs(20));
-    println!("patches since, with those of that edit   {}", load::patches(operator) - patches);
-}
-
-struct Editor<'a> {
-    api: Api<DynamicObject>,
-    session: Session<'a>,
-    edits: usize,
-}
-
-impl Editor<'_> {
-    /// The time from sending one edit to the API server until Kanidm has it.
-    fn edit(&mut self) -> Duration {
-        self.edits += 1;
-        let name = format!("Edit {}", self.edits);
-        let patch = Patch::Merge(json!({"spec": {"personAttributes": {"displayname": name}}}));
-        let entry = || self.session.call(Method::GET, &format!("/v1/person/{PROBE}"), None).unwrap();
-        timed(|| {
-            block_on(self.api.patch(PROBE, &PatchParams::default(), &patch)).unwrap();
-            while entry()["attrs"]["displayname"][0] != name {
-                sleep(Duration::from_millis(20));
-            }
-        })
-    }
-
-    /// Edits twice a second, and prints how long the edits took.
-    fn measure(&mut self, what: &str, is_over: impl Fn() -> bool) {
-        let mut times = vec![self.edit()];
-        while !is_over() {
-            sleep(Duration::from_millis(500));
-            times.push(self.edit());
-        }
-        times.sort_unstable();
-        let [median, p99, most] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
-        println!("{what:<40} p50 {median:.2?}, p99 {p99:.2?}, at most {most:.2?}, of {}", times.len());
-    }
+    resident::watch("as it reads everything", || sleep(quick_or(RESYNC / 4, RESYNC)));
+    println!("patches since, with those of that edit   {}", idle::patches(operator) - patches);
 }

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kaniward_api::identity::Kind;
-use kaniward_harness::Kubectl;
 use kube::{
     Api, Client, Config,
     api::{ApiResource, DynamicObject, ListParams, PostParams, WatchEvent, WatchParams},
     config::{KubeConfigOptions, Kubeconfig},
+    core::Request,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -31,25 +32,47 @@ pub async fn create(api: &Api<DynamicObject>, objects: impl Iterator<Item = Valu
     stream::iter(objects).for_each_concurrent(8, create).await;
 }
 
+/// As little of a resource as shows whether it is ready, since this process shares the cores with what it measures.
+#[derive(Clone, Debug, Deserialize)]
+struct Progress {
+    metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    resource_version: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Status {
+    ready: Option<bool>,
+}
+
 /// Creates resources of one kind, and waits until each is ready.
 pub async fn create_ready(site: &Site, kind: Kind, objects: Vec<Value>) {
     let api = api(site, &kind.resource()).await;
+    let client = api.clone().into_client();
     let mut version = api.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
     let name = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
     let mut unready: HashSet<_> = objects.iter().map(name).collect();
     let await_all = async {
         while !unready.is_empty() {
-            let mut events = api.watch(&WatchParams::default(), &version).await.unwrap().boxed();
+            let request = Request::new(api.resource_url()).watch(&WatchParams::default(), &version).unwrap();
+            let mut events = client.request_events::<Progress>(request).await.unwrap().boxed();
             while !unready.is_empty()
                 && let Some(event) = events.try_next().await.unwrap()
             {
                 match event {
-                    WatchEvent::Modified(object) => {
-                        version = object.metadata.resource_version.unwrap();
-                        if object.data["status"]["ready"] == true {
-                            unready.remove(&object.metadata.name.unwrap());
+                    WatchEvent::Modified(Progress { metadata, status }) => {
+                        version = metadata.resource_version;
+                        if status.ready == Some(true) {
+                            unready.remove(&metadata.name);
                         }
                     }
+                    WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
                     WatchEvent::Error(error) => panic!("the watch has failed: {error:?}"),
                     _ => {}
                 }
@@ -70,15 +93,4 @@ pub fn persons(site: &Site, stem: &str, count: usize) -> Vec<Value> {
 
 pub fn create_persons(site: &Site, stem: &str, count: usize) {
     block_on(create_ready(site, Kind::Person, persons(site, stem, count)));
-}
-
-/// How often identity resources have been patched since the API server started.
-pub fn patches(kubectl: &Kubectl) -> f64 {
-    let metrics = kubectl.run("get --raw /metrics").unwrap();
-    let is_counted = |line: &&str| {
-        line.starts_with("apiserver_request_total")
-            && line.contains("PATCH")
-            && Kind::ALL.iter().any(|kind| line.contains(&kind.resource().plural))
-    };
-    metrics.lines().filter(is_counted).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }

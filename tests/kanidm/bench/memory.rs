@@ -9,8 +9,8 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
 
 use super::{
-    RESYNC, load, quick_or,
-    resident::{self, REPLICAS},
+    install_as_released, load, quick_or,
+    resident::{self, AGENTS, REPLICAS},
 };
 use crate::{
     client::block_on,
@@ -21,13 +21,13 @@ use crate::{
 pub fn memory() {
     let count = quick_or(2000, 10_000);
     let operator = Site::operator();
-    install(operator, RESYNC);
+    install_as_released(operator);
     operator.run("rollout restart deployment/kaniward").unwrap();
     operator.run("rollout status deployment/kaniward").unwrap();
     let site = open_site("bench-memory");
     sleep(Duration::from_secs(30));
     resident::print("idle, a follower and the leader", REPLICAS);
-    resident::print("the agent", "kaniward agent run");
+    resident::print("the agent", AGENTS);
 
     let secret = |number| json!({"metadata": {"name": format!("s{number}")}, "stringData": {"a": "b".repeat(1000)}});
     let secrets = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Secret"));

@@ -1,6 +1,10 @@
 //! How long things take on real pods, and how much memory. Nothing here fails for being slow.
 
+mod accounts;
 mod directory;
+mod editor;
+mod fleet;
+mod idle;
 mod load;
 mod memory;
 mod persons;
@@ -9,12 +13,22 @@ mod servers;
 
 use std::time::{Duration, Instant};
 
-use self::{directory::directory, memory::memory, persons::persons, servers::servers};
+use kaniward_harness::Kubectl;
 
-crate::tests![servers, persons, directory, memory];
+use self::{
+    accounts::accounts, directory::directory, fleet::fleet, memory::memory, persons::persons, servers::servers,
+};
+use crate::cluster::install_with;
+
+crate::tests![servers, persons, directory, accounts, fleet, memory];
 
 /// As the chart has it.
 const RESYNC: Duration = Duration::from_mins(1);
+
+/// Installs the chart with its own intervals, in place of the short ones of the tests.
+fn install_as_released(operator: &Kubectl) {
+    install_with(operator, RESYNC, &["--set=env[0].value=20s"]);
+}
 
 /// The first for `tests/bench --quick`, and otherwise the second.
 fn quick_or<T>(quick: T, full: T) -> T {
@@ -29,6 +43,13 @@ fn timed(work: impl FnOnce()) -> Duration {
     let start = Instant::now();
     work();
     start.elapsed()
+}
+
+/// Prints the median, the 99th percentile and the longest of some times.
+fn print_percentiles(what: &str, mut times: Vec<Duration>) {
+    times.sort_unstable();
+    let [median, p99, most] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
+    println!("{what:<40} p50 {median:.2?}, p99 {p99:.2?}, at most {most:.2?}, of {}", times.len());
 }
 
 /// Prints the median and the range of each series, and its ratio to the first.

@@ -7,7 +7,7 @@ use kaniward_harness::Kubectl;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 
-use super::{RESYNC, load, report, runs, timed};
+use super::{idle, install_as_released, load, report, runs, timed};
 use crate::{
     client::block_on,
     cluster::{self, PODS, Site, install},
@@ -18,7 +18,7 @@ const COUNT: usize = 1000;
 
 pub fn persons() {
     let operator = Site::operator();
-    install(operator, RESYNC);
+    install_as_released(operator);
     // Each starts from an empty directory.
     let run = |number: usize| {
         let site = open_site(&format!("bench-loop-{number}"));
@@ -27,9 +27,9 @@ pub fn persons() {
         let looped = timed(|| (0..COUNT).for_each(|number| session.create_person(&format!("p{number}")).unwrap()));
 
         let ours = open_site(&format!("bench-ours-{number}"));
-        let patches = load::patches(operator);
+        let patches = idle::patches(operator);
         let managed = timed(|| load::create_persons(&ours, "p", COUNT));
-        println!("{} patches of resources for {COUNT} persons", load::patches(operator) - patches);
+        println!("{} patches of resources for {COUNT} persons", idle::patches(operator) - patches);
 
         // They all stay until the end, since their deletion would compete with the next run.
         ([looped, managed, store_unmanaged(&site, operator)], [ours, site])

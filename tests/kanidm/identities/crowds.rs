@@ -5,10 +5,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{applied, held, open_site};
+use crate::cluster::{RESYNC, Site, install, install_with};
 
 crate::tests![
     a_lock_and_an_edit_overtake_an_import,
-    a_group_that_waits_for_many_keeps_a_member_that_was_made_in_kanidm
+    a_group_that_waits_for_many_keeps_a_member_that_was_made_in_kanidm,
+    among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right,
+    past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through,
 ];
 
 fn a_lock_and_an_edit_overtake_an_import() {
@@ -56,4 +59,71 @@ fn a_group_that_waits_for_many_keeps_a_member_that_was_made_in_kanidm() {
         let events = site.events(reason);
         assert!(!events.contains("zed"), "{events}");
     }
+}
+
+/// Creates entries in Kanidm itself, which is much quicker than through resources.
+fn create_entries(site: &Site, count: usize, attributes: impl Fn(usize) -> Value) {
+    let entries: Vec<_> = (0..count).map(|number| json!({"attrs": attributes(number)})).collect();
+    site.call(Method::POST, "/v1/raw/create", Some(json!({"entries": entries})));
+}
+
+fn among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right() {
+    let site = open_site("many-accounts");
+    create_entries(&site, 1100, |number| {
+        let class = ["object", "account", "service_account"];
+        json!({"class": class, "name": [format!("svc-{number}")], "displayname": ["S"], "entry_managed_by": ["idm_admin"]})
+    });
+    let expiry = "2099-01-01T00:00:00Z";
+    let spec = json!({"serviceAccountAttributes": {"accountExpire": expiry}, "apiTokens": [{"label": "ci"}]});
+    applied(&site.kubectl, &site.robot("svc-5000", &spec));
+    let token = || site.kubectl.get("kanidmserviceaccount/svc-5000").unwrap()["status"]["apiTokens"][0].clone();
+    site.await_resyncs(2);
+
+    let seen = site.requests().len();
+    site.await_resyncs(1);
+    let requests = site.requests().split_off(seen);
+    let count = |end: &str| requests.iter().filter(|request| request.ends_with(end)).count();
+    // Asking for them by name would take 40 searches.
+    assert!(count("/v1/raw/search") < 10 * count("/_basic_secret"), "{requests:?}");
+
+    // Only the manager sees an expiry, so this shows that the searches find the account.
+    site.call(Method::DELETE, "/v1/service_account/svc-5000/_attr/account_expire", None);
+    site.await_entry("service_account/svc-5000", "account_expire", &json!([expiry]));
+
+    let first = token();
+    site.run(&format!("delete secret {}", first["secretName"].as_str().unwrap()));
+    until("a token for the lost one", || Ok(token()["tokenId"] != first["tokenId"])).unwrap();
+    site.await_resyncs(1);
+    let second = token();
+    let path = format!("/v1/service_account/svc-5000/_api_token/{}", second["tokenId"].as_str().unwrap());
+    site.call(Method::DELETE, &path, None);
+    site.await_resyncs(2);
+    assert_ne!(token()["tokenId"], second["tokenId"]);
+}
+
+fn past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through() {
+    let mut site = open_site("over-limit");
+    applied(&site.kubectl, &site.person("leaver", &json!({})));
+    create_entries(
+        &site,
+        1000,
+        |number| json!({"class": ["object", "account", "person"], "name": [format!("p{number}")], "displayname": ["P"]}),
+    );
+    site.alone(|site, operator| {
+        install_with(operator, RESYNC, &["--set=maxIdentities=100"]);
+        let members: Vec<_> = (0..2000).map(|number| format!("p{number}")).collect();
+        let large = site.group("large", &json!({"members": members}));
+        operator.await_that("pods", |pods| pods["items"].as_array().is_some_and(|pods| pods.len() == 2)).unwrap();
+        let denial = format!("{:#}", site.kubectl.send("create", &large).unwrap_err());
+        assert!(denial.contains("has memory for 100") && denial.contains("[too-many-identities]"), "{denial}");
+
+        // The entries that have no resource are too many as well, so there is no copy of the directory.
+        let message = site.await_condition("DirectorySynced", "ResyncFailing");
+        assert!(message.contains("entries need more memory than maxIdentities: 100 allows"), "{message}");
+        site.kubectl.patch("person/leaver", &json!({"spec": {"disabled": true}})).unwrap();
+        site.await_entry("person/leaver", "account_expire", &json!(["1970-01-01T00:00:01Z"]));
+
+        install(operator, RESYNC);
+        site.await_condition("DirectorySynced", "Synced");
+    });
 }

@@ -111,6 +111,11 @@ impl Site {
         self.requests_to(PODS[0])
     }
 
+    /// The same, of the last moments.
+    pub fn requests_within(&self, time: std::time::Duration) -> Vec<String> {
+        self.requests_to(&format!("{} --since={}s", PODS[0], time.as_secs()))
+    }
+
     pub fn requests_to(&self, pod: &str) -> Vec<String> {
         let field = |line: &str, name: &str| Some(line.split_once(name)?.1.split([' ', '|']).next()?.to_owned());
         let request = |line: &str| Some(format!("{} {}", field(line, "method: ")?, field(line, "uri: ")?));

@@ -104,7 +104,7 @@ fn measure_backup(site: &Site) -> String {
         fs::metadata(volume.join("kanidm.db")).unwrap().len() >> 20,
         file.metadata().unwrap().len() >> 10,
         probes.iter().map(|(_, peak, _)| peak).max().unwrap(),
-        memory_of("kaniward agent run", "VmHWM:"),
+        memory_of("kaniward-agent", "VmHWM:"),
     );
     println!(
         "  meanwhile writes pause for up to {:.1?}, {} of {} fail, and the pod is unready at {} probes",

@@ -33,7 +33,9 @@ impl<T, R> Batch<T, R> {
             return Some(result);
         }
         let (items, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *locked(&self.queue)).into_iter().unzip();
-        for (sender, result) in senders.into_iter().zip(run(items).await) {
+        // It is boxed so that the hundreds of callers who only wait do not each hold room for it.
+        let results = Box::pin(run(items)).await;
+        for (sender, result) in senders.into_iter().zip(results) {
             sender.send(result).ok();
         }
         receiver.try_recv().ok()

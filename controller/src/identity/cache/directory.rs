@@ -1,17 +1,18 @@
 //! One Kanidm's directory as passes use it, and the lookups in its copy, which make no request.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use kaniward_api::identity::{KanidmKey, record::Record, reserved};
 use kaniward_directory::{Class, Entry, NewEntry};
-use kaniward_index::{Identity, Lane};
+use kaniward_index::Identity;
 use tokio::time::Instant;
 
-use super::{batch::Batch, manager, reads::Reads, search::RecycleBin, snapshot::Snapshot, writes::NotCreated};
+use super::{
+    batch::Batch, manager, reads::Reads, search::RecycleBin, snapshot::Snapshot, turns::Turns, writes::NotCreated,
+};
 use crate::{
     connection::{Connection, Session},
     identity::{
@@ -36,7 +37,9 @@ pub struct Directory {
     pub(super) reads: Reads,
     pub(super) creates: Batch<NewEntry, Result<(), NotCreated>>,
     pub(super) listings: Batch<Listing, Result<(), Failure>>,
-    pub(super) writes: Mutex<HashMap<Lane, Arc<tokio::sync::Mutex<()>>>>,
+    pub(super) turns: Turns,
+    /// The setting of that name, which also bounds the copy.
+    pub(super) max_identities: usize,
 }
 
 #[derive(Default)]
@@ -67,7 +70,7 @@ pub(super) fn cancelled() -> Failure {
 }
 
 impl Directory {
-    pub fn new(kanidm: KanidmKey, connection: Connection, triggers: Arc<Triggers>) -> Self {
+    pub fn new(kanidm: KanidmKey, connection: Connection, triggers: Arc<Triggers>, max_identities: usize) -> Self {
         Self {
             kanidm,
             connection,
@@ -77,7 +80,8 @@ impl Directory {
             reads: Reads::default(),
             creates: Batch::default(),
             listings: Batch::default(),
-            writes: Mutex::default(),
+            turns: Turns::default(),
+            max_identities,
         }
     }
 
@@ -106,6 +110,17 @@ impl Directory {
         let snapshot = &locked(&self.state).snapshot;
         let uuid = snapshot.get(&identity.target.entry)?.uuid();
         key.recover(identity, uuid, snapshot.owners.signature(uuid)?)
+    }
+
+    /// Whether the copy has every entry, as of the last resync or the one before.
+    pub fn is_whole(&self) -> bool {
+        let state = locked(&self.state);
+        state.key.is_some() && !state.is_outdated
+    }
+
+    /// Whether entries are being created in bulk.
+    pub fn is_importing(&self) -> bool {
+        self.turns.is_importing()
     }
 
     /// Whether the connection is so new that what was written to another server may not have been replicated here.
@@ -141,6 +156,12 @@ impl Directory {
         let may = state.verified < VERIFICATIONS_PER_RESYNC && resyncs_ago >= round;
         state.verified += usize::from(may);
         may
+    }
+
+    /// How many entries have a credential, and how many resyncs have read the directory.
+    pub fn credentials_and_resyncs(&self) -> (usize, u64) {
+        let state = locked(&self.state);
+        (state.verifiable, state.full_reads)
     }
 
     /// Makes the next [`Self::load`] read everything again.

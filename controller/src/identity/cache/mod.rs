@@ -2,12 +2,14 @@
 
 mod batch;
 mod directory;
+mod fragments;
 mod manager;
 mod pause;
 mod reads;
 mod search;
 mod snapshot;
 mod table;
+mod turns;
 mod writes;
 
 pub use directory::Directory;

@@ -131,7 +131,7 @@ impl Directory {
             state.snapshot.begin_full_search();
             state.failed_views
         };
-        let found = self.search(Scope::All).await?;
+        let found = self.search(Scope::All { max_identities: self.max_identities }).await?;
         let with_credential = found.entries.iter().filter(|entry| {
             entry.is(Class::ConfidentialClient) || search::is_users_service_account(entry, &self.kanidm.name)
         });
@@ -148,7 +148,7 @@ impl Directory {
         state.full_reads += 1;
         state.recycle_bin = None;
         drop(state);
-        // Before the first copy no pass can have looked at an entry, so there is nobody to tell.
+        // Before the first copy no pass can have missed an entry, so there is nobody to tell.
         if !is_first {
             self.fire_triggers(&delta);
         }

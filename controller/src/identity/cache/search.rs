@@ -8,8 +8,9 @@ use kaniward_client::kanidm::{
     entries::{self, IDS_PER_SEARCH},
     oauth2,
 };
-use kaniward_directory::{Class, Entry};
+use kaniward_directory::{Attribute, Class, Entry};
 
+use super::fragments;
 use crate::{
     connection::{Connection, Session},
     identity::record::RecordKey,
@@ -19,13 +20,17 @@ use crate::{
 /// A login session gets at most 1,024 results, unless an account policy says otherwise.
 const MAX_ACCOUNTS_AT_ONCE: usize = 1000;
 
+/// How much of a directory is kept for each identity that is allowed. A person takes a third of that.
+const BYTES_PER_IDENTITY: usize = 2048;
+
 /// The name of each entry in the recycle bin, by UUID.
 pub type RecycleBin = HashMap<String, String>;
 
 /// Which entries to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope<'a> {
-    All,
+    /// Every one, unless they take more room than this many identities may.
+    All { max_identities: usize },
     /// Those with these names or UUIDs.
     Ids(&'a [String]),
 }
@@ -46,8 +51,7 @@ pub async fn entries(
     share: impl Fn(Entry) -> Arc<Entry> + Send + 'static,
 ) -> Result<Found, Error> {
     let mut entries = match scope {
-        // The operator has an API token, for which there is no limit on the number of results.
-        Scope::All => connection.operator.scan(&Class::IDENTITIES, share).await?,
+        Scope::All { max_identities } => all(&connection.operator, max_identities, share).await?,
         Scope::Ids(ids) => with_ids(&connection.operator, ids).await?.into_iter().map(share).collect(),
     };
     let managers_view_error = match add_managers_view(connection, kanidm, scope, &mut entries).await {
@@ -57,6 +61,28 @@ pub async fn entries(
         Err(error) => return Err(error),
     };
     Ok(Found { entries, managers_view_error })
+}
+
+/// The operator has an API token, for which Kanidm has no limit on the number of results. So the limit is ours.
+async fn all(
+    operator: &Session,
+    max_identities: usize,
+    share: impl Fn(Entry) -> Arc<Entry> + Send + 'static,
+) -> Result<Vec<Arc<Entry>>, Error> {
+    let mut room = Some(max_identities.saturating_mul(BYTES_PER_IDENTITY));
+    let keep = move |entry| {
+        let entry = share(entry);
+        room = room.and_then(|room| room.checked_sub(entry.bytes()));
+        room.map(|_| entry)
+    };
+    let kept = operator.scan(&Class::IDENTITIES, keep).await?;
+    let count = kept.len();
+    kept.into_iter().collect::<Option<_>>().ok_or_else(|| {
+        Error::Precondition(format!(
+            "its {count} entries need more memory than maxIdentities: {max_identities} allows. Raise that chart value, \
+             and the memory limit with it"
+        ))
+    })
 }
 
 /// Whether an entry is a service account that is neither Kanidm's own nor Kaniward's.
@@ -95,30 +121,58 @@ async fn add_managers_view(
     scope: Scope<'_>,
     found: &mut Vec<Arc<Entry>>,
 ) -> Result<(), Error> {
-    let accounts = found.iter().filter(|entry| is_users_service_account(entry, kanidm));
-    let mut ids: Vec<_> = accounts.map(|entry| entry.uuid().to_owned()).collect();
-    let Some(session) = connection.idm_admin.as_ref().filter(|_| !ids.is_empty()) else {
+    let operator = found.iter().find(|entry| entry.name() == connection.account);
+    let is_operators = |account: &Entry| {
+        let mut managers = account.names(Attribute::ManagedBy);
+        operator.is_some_and(|operator| managers.any(|manager| operator.refers(Attribute::MemberOf, manager)))
+    };
+    let accounts = found.iter().filter(|entry| is_users_service_account(entry, kanidm) && !is_operators(entry));
+    let accounts: Vec<_> = accounts.collect();
+    let Some(session) = connection.idm_admin.as_ref().filter(|_| !accounts.is_empty()) else {
         return Ok(());
     };
-    // Only idm_admin itself can see which groups it is in, and so which accounts it manages.
-    ids.push(IDM_ADMIN.to_owned());
-    let total = found.iter().filter(|entry| entry.is(Class::ServiceAccount)).count();
-    let mut all_at_once = None;
-    if scope == Scope::All && ids.len() > IDS_PER_SEARCH && total < MAX_ACCOUNTS_AT_ONCE {
-        all_at_once = within_limit(session.query(entries::of_class(Class::ServiceAccount)).await)?;
+    let mut views = HashMap::new();
+    if !matches!(scope, Scope::Ids(_)) && accounts.len() >= IDS_PER_SEARCH {
+        let by_uuid = |entry: Entry| (entry.uuid().to_owned(), entry);
+        views.extend(in_bulk(session, &accounts, found).await?.into_iter().map(by_uuid));
     }
-    let views = match all_at_once {
-        Some(views) => views,
-        None => with_ids(session, &ids).await?,
-    };
-    let mut views: HashMap<_, _> = views.into_iter().map(|entry| (entry.uuid().to_owned(), entry)).collect();
+    let mut left: Vec<_> = accounts.iter().map(|entry| entry.uuid().to_owned()).collect();
+    left.retain(|uuid| !views.contains_key(uuid));
+    // Only idm_admin itself can see which groups it is in, and so which accounts it manages.
+    if views.values().all(|view| view.name() != IDM_ADMIN) {
+        left.push(IDM_ADMIN.to_owned());
+    }
+    views.extend(with_ids(session, &left).await?.into_iter().map(|entry| (entry.uuid().to_owned(), entry)));
     for entry in found.iter_mut() {
         if let Some(view) = views.remove(entry.uuid()) {
-            Arc::make_mut(entry).merge(view);
+            let mut merged = Entry::clone(entry);
+            merged.merge(view);
+            if merged != **entry {
+                *entry = Arc::new(merged);
+            }
         }
     }
     found.extend(views.into_values().filter(|entry| entry.name() == IDM_ADMIN).map(Arc::new));
     Ok(())
+}
+
+/// Finds most of some service accounts in a few searches, or none if an account policy allows too few results.
+async fn in_bulk(session: &Session, accounts: &[&Arc<Entry>], all: &[Arc<Entry>]) -> Result<Vec<Entry>, Error> {
+    let class = Class::ServiceAccount;
+    let all: Vec<_> = all.iter().filter(|entry| entry.is(class)).map(|entry| entry.name()).collect();
+    let wanted: Vec<_> = accounts.iter().map(|entry| entry.name()).collect();
+    let queries = if all.len() <= MAX_ACCOUNTS_AT_ONCE {
+        vec![entries::of_class(class)]
+    } else {
+        let searches = fragments::searches(&wanted, &all, MAX_ACCOUNTS_AT_ONCE);
+        searches.iter().map(|texts| entries::with_names_containing(class, texts)).collect()
+    };
+    let mut found = vec![];
+    for query in queries {
+        let Some(entries) = within_limit(session.query(query).await)? else { break };
+        found.extend(entries);
+    }
+    Ok(found)
 }
 
 /// Searches for a few ids at a time, and for fewer if an account policy allows fewer results.

@@ -31,13 +31,9 @@ impl From<Error> for NotCreated {
 
 /// None of them updates the copy, so a [`Directory::refresh`] must follow.
 impl Directory {
-    /// Changes an entry, in turn with the other changes of its lane.
-    ///
-    /// Kanidm writes one at a time. With the queues here instead of there, a lock waits for at most one change of each lane.
+    /// Changes an entry, when its lane has its turn.
     pub async fn execute(&self, lane: Lane, session: &Session, command: Command<()>) -> Result<(), Error> {
-        let queue = locked(&self.writes).entry(lane).or_default().clone();
-        let _turn = queue.lock().await;
-        session.execute(command).await
+        self.turns.take(lane, Box::pin(session.execute(command))).await
     }
 
     /// Creates an entry, in one request with any others that are waiting.
@@ -70,7 +66,7 @@ impl Directory {
             } else {
                 groups::set_description(&page.name, &page.text)
             };
-            outcome = outcome.and(self.connection.operator.execute(command).await);
+            outcome = outcome.and(self.execute(Lane::Creation, &self.connection.operator, command).await);
         }
         self.refresh(pages.into_iter().map(|page| page.name).collect()).await?;
         Ok(outcome?)
@@ -81,7 +77,8 @@ impl Directory {
         let mut outcomes = vec![];
         let mut parts: Vec<_> = entries.chunks(CREATES_PER_REQUEST).rev().collect();
         while let Some(part) = parts.pop() {
-            match self.connection.operator.execute(entries::create(part)).await.map_err(NotCreated::from) {
+            let request = Box::pin(self.connection.operator.execute(entries::create(part)));
+            match self.turns.take_to_create(part.len(), request).await.map_err(NotCreated::from) {
                 Err(NotCreated { failure: Failure::Blocked(_), .. }) if part.len() > 1 => {
                     parts.extend(part.chunks(part.len().div_ceil(2)).rev());
                 }

@@ -10,6 +10,7 @@ mod invitation;
 mod logo;
 mod person_passwords;
 mod reset_link;
+pub mod rota;
 mod soft_lock;
 mod step;
 

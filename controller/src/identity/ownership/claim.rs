@@ -16,6 +16,7 @@ use kube::{ResourceExt, runtime::events::EventType};
 use tracing::warn;
 
 use super::{
+    alone,
     decide::{Facts, RENAME_SOURCE_WRONG, Step, decide, next_uuid},
     rename,
 };
@@ -47,7 +48,12 @@ pub async fn claim<'a>(
 ) -> Result<Managed<'a>, Failure> {
     let identity = pass.identity.clone();
     let desired = kaniward_directory::desired(&identity.target.entry, spec);
-    let key = directory.load_for(pass.lane).await?;
+    let is_urgent = !pass.lane.is_bulk() && !directory.is_whole();
+    let early_key = if is_urgent { Box::pin(alone::read(pass, directory, &desired)).await } else { None };
+    let key = match early_key {
+        Some(key) => key,
+        None => directory.load_for(pass.lane).await?,
+    };
     let former_name = spec.renamed_from();
     let watched = desired.references().into_iter().chain(&former_name);
     pass.watch(watched.map(|id| Trigger::Entry(&directory.kanidm, id)));
@@ -99,6 +105,10 @@ async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Fai
 
 /// A refusal is only logged: the entry must still be kept up to date, and each resync tries again.
 async fn list_as_owner(managed: &Managed<'_>, record: &Record) -> Result<(), Failure> {
+    // A page that was written from a part of the directory would lose the owners of the rest.
+    if !managed.directory.is_whole() {
+        return Ok(());
+    }
     let uuid = managed.entry.uuid();
     let signature = managed.key.owner_signature(&managed.pass.identity, uuid, record.created);
     if let Err(blocker) = unless_transient(managed.directory.list_owner(uuid, Some(signature)).await)? {

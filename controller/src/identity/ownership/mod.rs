@@ -2,6 +2,7 @@
 //!
 //! `claim` gathers the facts, with `rename`, and carries out one step at a time, and `decide` chooses each step.
 
+mod alone;
 mod claim;
 mod decide;
 mod rename;

@@ -28,12 +28,14 @@ pub const SERVICE: &str = "Service";
 const DEPLOYMENT: &str = "Deployment";
 
 /// The children of one kind.
+#[derive(Clone)]
 pub struct ChildKind {
     pub resource: ApiResource,
     pub objects: Vec<DynamicObject>,
 }
 
 /// One item for each kind that the cluster serves.
+#[derive(Clone)]
 pub struct Children(pub Vec<ChildKind>);
 
 impl Children {
@@ -62,6 +64,14 @@ impl Children {
             Ok::<_, Error>(ChildKind { resource, objects })
         };
         try_join_all(resources.into_iter().map(read_kind)).await.map(Self)
+    }
+
+    /// Reads those of the Gateway API again, which no watch reports on.
+    pub async fn read_unwatched(&mut self, pass: Pass<'_>) -> Result<(), Error> {
+        for kind in self.0.iter_mut().filter(|kind| kind.resource.group == GATEWAY_GROUP && !kind.objects.is_empty()) {
+            kind.objects = pass.untyped(&kind.resource).list(&pass.kanidm.names().selector()).await?;
+        }
+        Ok(())
     }
 
     /// The StatefulSets, with whatever this pass has applied.

@@ -1,4 +1,4 @@
-//! Reading a Kanidm's objects from the API server, and asking its agents.
+//! All that a pass knows of a Kanidm: its stored objects, and what its agents say.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{PersistentVolumeClaim, Pod},
 };
-use kaniward_api::{Finding, kanidm::IpFamily, names, rules::peer_certificate};
+use kaniward_api::{Finding, kanidm::IpFamily, names};
 use kaniward_certs::Certificate;
 use kube::ResourceExt;
 
@@ -16,12 +16,14 @@ use super::{
     children::{Children, replicas},
     events,
     nodes::{self, ReachedNode},
-    pods, volumes,
+    pods,
+    stored::Stored,
+    volumes,
 };
 use crate::{
     kanidm::{
         context::Pass,
-        secrets::{self, AdminSecret, AgentCertificates, ChildSecret, StoredPin, TokenSecret, tls::TlsSecret},
+        secrets::{AdminSecret, AgentCertificates, ChildSecret, StoredPin, TokenSecret, tls::TlsSecret},
         state::PendingOrder,
     },
     runtime::{Error, conditions::Blocker},
@@ -47,6 +49,8 @@ pub struct Observed {
     pub admin: AdminSecret,
     pub agent_secret: ChildSecret,
     pub tokens: TokenSecret,
+    /// The token with which the command line reads the directory.
+    pub audit: ChildSecret,
     /// The mail sender's configuration.
     pub mail: ChildSecret,
     pub tls: TlsSecret,
@@ -64,27 +68,30 @@ pub struct Observed {
 
 impl Observed {
     pub async fn read(pass: Pass<'_>, now: Timestamp) -> Result<Self, Error> {
-        let names = pass.kanidm.names();
-        let selector = names.selector();
-        let pod_api = pass.api::<Pod>();
-        let claim_api = pass.api::<PersistentVolumeClaim>();
-        let tls_name = pass.kanidm.tls_secret_name();
-        let (children, pods, mut claims, pin, admin, agent_secret, tokens, mail, tls, peer_certificates) = tokio::try_join!(
-            Children::read(pass),
-            pod_api.list(&selector),
-            claim_api.list(&selector),
-            StoredPin::read(pass),
-            AdminSecret::read(pass),
-            ChildSecret::read(pass, names.agent_secret()),
-            ChildSecret::read(pass, names.token_secret()),
-            ChildSecret::read(pass, names.mail_sender_secret()),
-            secrets::read(pass, &tls_name),
-            peer_certificates(pass),
-        )?;
+        let stored = Box::pin(Stored::read(pass)).await?;
+        Box::pin(Self::complete(pass, stored, now)).await
+    }
+
+    /// Adds to the stored objects what the agents say, and why anything is stuck.
+    pub async fn complete(pass: Pass<'_>, stored: Stored, now: Timestamp) -> Result<Self, Error> {
+        let Stored {
+            children,
+            pods,
+            mut claims,
+            pin,
+            admin,
+            agent_secret,
+            tokens,
+            audit,
+            mail,
+            tls,
+            peer_certificates,
+            ..
+        } = stored;
         let pods: BTreeMap<_, _> = pods.into_iter().map(|pod| (pod.name_any(), pod)).collect();
         let volume_faults = volume_faults(pass, &pods, &claims, now).await;
         let terminating_claims = claims.extract_if(.., |claim| claim.metadata.deletion_timestamp.is_some()).collect();
-        let tls = TlsSecret::read(&tls_name, tls.as_ref(), now);
+        let tls = TlsSecret::read(&pass.kanidm.tls_secret_name(), tls.as_ref(), now);
         let tokens = TokenSecret(tokens);
 
         let certificates = AgentCertificates::of(&agent_secret);
@@ -118,6 +125,7 @@ impl Observed {
             admin,
             agent_secret,
             tokens,
+            audit,
             mail,
             tls,
             peer_certificates,
@@ -142,15 +150,6 @@ impl Observed {
     pub fn name_taken(&self) -> Option<&Blocker> {
         self.pin.secret.not_ours().or(self.agent_secret.not_ours())
     }
-}
-
-async fn peer_certificates(pass: Pass<'_>) -> Result<Vec<Result<Certificate, Finding>>, Error> {
-    let mut found = vec![];
-    for (index, peer) in pass.kanidm.spec.external_nodes().iter().enumerate() {
-        let secret = secrets::read(pass, &peer.certificate.name).await?;
-        found.push(peer_certificate(index, peer, pass.namespace(), secret.as_ref(), Certificate::from_text));
-    }
-    Ok(found)
 }
 
 /// A StatefulSet has no condition for a pod that it cannot create, only an Event.
@@ -204,6 +203,7 @@ impl Observed {
             admin: AdminSecret(None),
             agent_secret: ChildSecret::absent(),
             tokens: TokenSecret(ChildSecret::absent()),
+            audit: ChildSecret::absent(),
             mail: ChildSecret::absent(),
             tls: TlsSecret { digest: None, fault: None, leaf: None, authority: None, chain: None },
             peer_certificates: vec![],

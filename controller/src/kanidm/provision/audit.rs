@@ -24,8 +24,13 @@ const LABEL: &str = "kaniward-audit";
 const RETEST: Duration = Duration::from_mins(5);
 
 /// It is a second token of the controller's own account, so it sees exactly what the controller does.
-pub async fn ensure(pass: Pass<'_>, operator: &Operator, state: &ClusterState, cache: &mut Cache) -> Result<(), Error> {
-    let mut secret = ChildSecret::read(pass, pass.kanidm.names().audit_secret()).await?;
+pub async fn ensure(
+    pass: Pass<'_>,
+    secret: &mut ChildSecret,
+    operator: &Operator,
+    state: &ClusterState,
+    cache: &mut Cache,
+) -> Result<(), Error> {
     if let Some(blocker) = secret.not_ours() {
         return Err(Error::Precondition(blocker.message.clone()));
     }

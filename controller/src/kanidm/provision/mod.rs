@@ -106,7 +106,7 @@ pub async fn run(
             }
             let session = operator.session.clone();
             let idm_admin = logins.idm_admin.clone().map(|token| session.acting_as(token));
-            if let Err(error) = audit::ensure(pass, &operator, state, cache).await {
+            if let Err(error) = audit::ensure(pass, &mut observed.audit, &operator, state, cache).await {
                 result.minor_failures.push(format!("Maintaining the audit token: {error}"));
             }
             pass.context

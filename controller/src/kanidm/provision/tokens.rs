@@ -2,7 +2,6 @@
 //!
 //! Other clusters may share the domain, so every name starts with a digest of which cluster this is.
 
-use k8s_openapi::api::core::v1::Namespace;
 use kaniward_api::identity::{
     Purpose,
     reserved::{CLUSTER_DIGITS, OWN_PREFIX},
@@ -120,10 +119,7 @@ pub async fn ensure_heartbeats(
     Ok(())
 }
 
-/// The uid of `kube-system` is what tells two Kubernetes clusters with the same manifests apart.
 async fn account_name(pass: Pass<'_>) -> Result<String, Error> {
-    let system = pass.context.kube.cluster_wide::<Namespace>().get_metadata("kube-system").await?;
-    let system = system.ok_or_else(|| Error::Precondition("the namespace kube-system does not exist".to_owned()))?;
-    let cluster = digest([system.uid.as_deref().unwrap_or_default(), pass.namespace(), pass.kanidm.names().0]);
+    let cluster = digest([pass.context.cluster_id().await?, pass.namespace(), pass.kanidm.names().0]);
     Ok(format!("{OWN_PREFIX}{cluster:.CLUSTER_DIGITS$}"))
 }

@@ -23,6 +23,7 @@ pub fn settings(agent_image: &str) -> Settings {
         cluster_domain: "cluster.local".to_owned(),
         kanidm_resync: std::time::Duration::ZERO,
         identity_resync: std::time::Duration::ZERO,
+        max_identities: 1000,
         revive_window: std::time::Duration::ZERO,
         allow_private_external_hosts: false,
         images: crate::Images::new(&[], false).unwrap(),

@@ -32,6 +32,7 @@ const RECORD_HASH: &str = "kaniop.rs/record-hash";
 const EXTERNAL_SECRETS_LABEL: &str = "reconcile.external-secrets.io/managed";
 const SECRET_TYPE: &str = "admin-passwords";
 
+#[derive(Clone)]
 pub struct AdminSecret(pub Option<Secret>);
 
 /// The keys of an account's name and password.
@@ -95,13 +96,17 @@ impl AdminSecret {
             [(name_key, SecretString::from(account.name())), (password_key, password.clone())]
         });
         let data: Vec<_> = data.collect();
-        let stored = if self.0.is_some() {
-            // The patch names no version: these are the only copies, and whatever they replace no longer works.
+        let stored = if let Some(read) = &self.0 {
             let data: serde_json::Map<_, _> = data
                 .into_iter()
                 .map(|(key, value)| (key.to_owned(), json!(ByteString(value.expose_secret().into()))))
                 .collect();
-            pass.api().patch(&name, &json!({"data": data}), mode).await?
+            let mut patch = json!({"data": data});
+            // Only the trial names a version. After it these are the only copies, and what they replace no longer works.
+            if mode == Mode::DryRun {
+                patch["metadata"] = json!({"resourceVersion": read.resource_version()});
+            }
+            pass.api().patch(&name, &patch, mode).await?
         } else {
             let mut secret = labelled(pass.kanidm, SECRET_TYPE, data);
             secret.metadata.name = Some(name);

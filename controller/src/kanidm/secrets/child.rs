@@ -31,6 +31,7 @@ pub fn labelled<'a>(
     }
 }
 
+#[derive(Clone)]
 pub struct ChildSecret(Result<Owned<Secret>, Blocker>);
 
 impl ChildSecret {

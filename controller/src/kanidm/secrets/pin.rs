@@ -14,6 +14,7 @@ use crate::{
 const HISTORY_KEY: &str = "history.json";
 
 /// The pin, with the Secret that it was read from.
+#[derive(Clone)]
 pub struct StoredPin {
     pub pin: Pin,
     pub secret: ChildSecret,
