@@ -22,9 +22,10 @@ COPY . .
 # the flags away from build scripts and macros.
 RUN --mount=type=cache,id=kaniward-$TARGETARCH,target=/src/target \
     target="$(cat /cpu)-unknown-linux-gnu" \
- && RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc" \
-    cargo build --locked --release --bin kaniward --bin kaniward-agent --target "$target" \
- && install -D -t /programs "target/$target/release/kaniward" "target/$target/release/kaniward-agent"
+ && export RUSTFLAGS="-C target-feature=+crt-static -C linker=$(cat /cpu)-linux-gnu-gcc" \
+ && cargo build --locked --release --bin kaniward --target "$target" \
+ && cargo build --locked --profile agent --package kaniward-agent --target "$target" \
+ && install -D -t /programs "target/$target/release/kaniward" "target/$target/agent/kaniward-agent"
 
 FROM scratch
 COPY --from=build /programs/ /usr/local/bin/

@@ -3,8 +3,6 @@
 mod cli;
 mod commands;
 mod operator;
-mod process;
-mod supervisor;
 mod telemetry;
 
 use std::{process::ExitCode, time::Duration};
@@ -12,12 +10,13 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
 use kaniward_api::{layout::Paths, task::TaskResult};
+use kaniward_process::{LogOptions, runtime, until_signalled};
 
-use cli::{AgentCommand, Cli, Command, LogOptions};
+use cli::{AgentCommand, Cli, Command};
 use commands::{
     adopt, audit, backup, backups, check, credentials, export, import, migrate, output::print, plan, restore, status,
 };
-use process::{runtime, until_signalled};
+pub use kaniward_process::exit_on_panic;
 
 /// Every resync reads a whole directory and drops it again. glibc would keep that memory, once for each thread.
 #[global_allocator]
@@ -48,29 +47,9 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Runs `kaniward-agent`.
-pub fn agent_main() -> ExitCode {
-    exit_on_panic();
-    let Err(error) = supervisor::run_small() else {
-        return ExitCode::SUCCESS;
-    };
-    eprintln!("kaniward-agent: {error:#}");
-    ExitCode::FAILURE
-}
-
 /// For `plan`, clap's code for a usage error means that there are changes, so a wrong flag must not give it.
 fn is_plan() -> bool {
     Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|matches| matches.subcommand_name() == Some("plan"))
-}
-
-/// Makes any panic end the process. A panic in a spawned task would otherwise leave it Ready without that task.
-pub fn exit_on_panic() {
-    const EX_SOFTWARE: i32 = 70;
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(EX_SOFTWARE);
-    }));
 }
 
 fn start(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -127,10 +106,9 @@ async fn agent(command: AgentCommand, logging: LogOptions) -> anyhow::Result<()>
             })
             .await
         }
-        AgentCommand::Install { directory } => {
-            supervisor::install(&directory).with_context(|| format!("cannot copy the agent to {}", directory.display()))
-        }
-        AgentCommand::Run(agent) => supervisor::run(supervisor::Arguments { agent, logging }).await,
+        AgentCommand::Install { directory } => kaniward_agent::install(&directory)
+            .with_context(|| format!("cannot copy the agent to {}", directory.display())),
+        AgentCommand::Run(options) => kaniward_agent::Launch { options, logging }.hand_over().await,
     }
 }
 

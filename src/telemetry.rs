@@ -1,7 +1,5 @@
 //! Logs, and traces if there is a collector for them.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::Context;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
@@ -9,20 +7,13 @@ use opentelemetry_sdk::{
     Resource,
     trace::{Sampler, SdkTracerProvider},
 };
-use tracing_subscriber::{
-    EnvFilter, Layer, Registry, filter::filter_fn, fmt, layer::SubscriberExt, util::SubscriberInitExt,
-};
+use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::cli::{Cli, Command, LogFormat, LogOptions};
-
-/// Whether to write colours to a stream.
-pub fn is_coloured(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
+use crate::cli::{Cli, Command};
 
 /// Must be called within a runtime. The last traces are sent when the provider is shut down.
 pub fn start(cli: &Cli) -> anyhow::Result<Option<SdkTracerProvider>> {
-    let logs = logs(&cli.logging)?;
+    let logs = cli.logging.layer()?;
     let provider = match &cli.command {
         Command::Run(run) => run.tracing_url.as_ref().map(|url| provider(url, run.sample_ratio)).transpose()?,
         _ => None,
@@ -34,22 +25,6 @@ pub fn start(cli: &Cli) -> anyhow::Result<Option<SdkTracerProvider>> {
         .map(|provider| tracing_opentelemetry::layer().with_tracer(provider.tracer("kaniward")).with_filter(is_ours));
     tracing_subscriber::registry().with(logs).with(traces).init();
     Ok(provider)
-}
-
-/// The same for a program that sends no traces.
-pub fn start_logs(options: &LogOptions) -> anyhow::Result<()> {
-    tracing_subscriber::registry().with(logs(options)?).init();
-    Ok(())
-}
-
-fn logs(options: &LogOptions) -> anyhow::Result<impl Layer<Registry> + use<>> {
-    let filter = EnvFilter::try_new(&options.log_filter);
-    let filter = filter.with_context(|| format!("--log-filter {:?} is not a filter", options.log_filter))?;
-    let logs = match options.log_format {
-        LogFormat::Text => fmt::layer().with_writer(io::stderr).with_ansi(is_coloured(&io::stderr())).boxed(),
-        LogFormat::Json => fmt::layer().with_writer(io::stderr).json().boxed(),
-    };
-    Ok(logs.with_filter(filter))
 }
 
 fn provider(url: &str, ratio: f64) -> anyhow::Result<SdkTracerProvider> {

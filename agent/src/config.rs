@@ -1,11 +1,19 @@
 //! The `server.toml` that the server is started with: the pod's own settings, and the peers that
 //! suit what the node is doing.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    num::NonZero,
+    thread::available_parallelism,
+};
 
 use kaniward_client::roster::{Link, Roster};
 use serde::Deserialize;
 use toml::{Table, Value};
+
+/// Kanidm has a thread for each CPU, and lets all but one of them read. With two CPUs, no login would be answered for
+/// the seconds that it takes to read a large directory.
+const MIN_THREADS: u16 = 4;
 
 /// What a server is running for. In every mode but `Serving`, it listens for HTTPS on loopback only, so no client
 /// reaches it.
@@ -34,6 +42,8 @@ pub enum Error {
 #[derive(Clone)]
 pub struct Config {
     settings: String,
+    /// How many the container may use.
+    cpus: usize,
     pub roster: Roster,
     pub links: Vec<Link>,
     pub digest: String,
@@ -60,7 +70,8 @@ impl Endpoint {
 
 impl Config {
     pub fn new(pod: &str, settings: String, roster: Roster) -> Self {
-        Self { links: roster.links(pod), digest: roster.config_digest(pod, &settings), settings, roster }
+        let cpus = available_parallelism().map_or(1, NonZero::get);
+        Self { links: roster.links(pod), digest: roster.config_digest(pod, &settings), settings, cpus, roster }
     }
 
     pub fn endpoint(&self) -> Result<Endpoint, Error> {
@@ -71,6 +82,9 @@ impl Config {
     /// node.
     pub fn render(&self, mode: &Mode) -> Result<String, Error> {
         let mut file: Table = toml::from_str(&self.settings)?;
+        if self.cpus < MIN_THREADS.into() {
+            file.insert("thread_count".to_owned(), i64::from(MIN_THREADS).into());
+        }
         if *mode != Mode::Serving {
             file.insert("bindaddress".to_owned(), self.endpoint()?.local_address().to_string().into());
             file.remove("ldapbindaddress");
@@ -113,6 +127,10 @@ mod tests {
     use super::*;
 
     fn rendered(mode: &Mode) -> Table {
+        rendered_for(8, mode)
+    }
+
+    fn rendered_for(cpus: usize, mode: &Mode) -> Table {
         let entry = |pod: &str, read_only| Entry {
             pod: pod.to_owned(),
             replication: format!("{pod}:1"),
@@ -126,7 +144,7 @@ mod tests {
             ..Roster::default()
         };
         let settings = "domain = 'a'\nbindaddress = '[::]:8443'\nldapbindaddress = '[::]:3636'\n[replication]";
-        Config::new("own", settings.to_owned(), roster).render(mode).unwrap().parse().unwrap()
+        Config { cpus, ..Config::new("own", settings.to_owned(), roster) }.render(mode).unwrap().parse().unwrap()
     }
 
     #[test]
@@ -141,6 +159,12 @@ mod tests {
         };
         assert_eq!(rendered(&Mode::Serving), expected);
         assert_eq!(rendered(&Mode::Leaving)["replication"], expected["replication"]);
+    }
+
+    #[test]
+    fn a_server_with_few_cpus_gets_more_threads() {
+        let threads = [1, 2, 4].map(|cpus| rendered_for(cpus, &Mode::Serving).get("thread_count").cloned());
+        assert_eq!(threads, [Some(4.into()), Some(4.into()), None]);
     }
 
     #[test]

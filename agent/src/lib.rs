@@ -15,6 +15,7 @@ mod disk;
 mod heartbeats;
 mod indexes;
 mod kanidmd;
+mod launch;
 mod mounted;
 mod process;
 pub mod readiness;
@@ -36,12 +37,13 @@ use kaniward_server::{bind, probes, serve_http, serve_https};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use settings::Settings;
+pub use launch::{Launch, Options, install};
+use settings::Settings;
 use supervisor::Supervisor;
 pub use task::{perform, work_on_repository};
 
 /// Supervises the server until `stop`, and then stops it.
-pub async fn run(settings: Settings, stop: CancellationToken) -> io::Result<()> {
+async fn run(settings: Settings, stop: CancellationToken) -> io::Result<()> {
     let order_listener = bind(settings.listen_address, settings.agent_port).await?;
     let probe_listener = bind(settings.listen_address, settings.probe_port).await?;
     let (order_sender, order_receiver) = mpsc::channel(1);

@@ -3,13 +3,12 @@
 mod review;
 mod run;
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
-use kaniward_api::layout;
 use kaniward_archive::Field;
-use serde::{Deserialize, Serialize};
+use kaniward_process::LogOptions;
 
 pub use review::*;
 pub use run::RunOptions;
@@ -24,16 +23,6 @@ pub struct Cli {
     pub cluster: ClusterOptions,
     #[command(flatten)]
     pub logging: LogOptions,
-}
-
-#[derive(Args, Serialize, Deserialize)]
-pub struct LogOptions {
-    /// What to log: a level, or directives such as info,kaniward_controller=debug
-    #[arg(long, env, global = true, help_heading = "Logging", default_value = "info")]
-    pub log_filter: String,
-    /// How to write logs
-    #[arg(long, env, global = true, help_heading = "Logging", default_value = "text")]
-    pub log_format: LogFormat,
 }
 
 /// As in kubectl.
@@ -63,12 +52,6 @@ pub enum CheckOutput {
     Text,
     Json,
     Sarif,
-}
-
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
-pub enum LogFormat {
-    Text,
-    Json,
 }
 
 #[derive(Subcommand)]
@@ -306,7 +289,7 @@ pub enum AgentCommand {
         directory: PathBuf,
     },
     /// Run and supervise kanidmd
-    Run(AgentOptions),
+    Run(kaniward_agent::Options),
     /// Get a backup, prove that it restores, and put it somewhere
     Task {
         /// What to do, as the controller writes it
@@ -335,28 +318,6 @@ pub struct ImportOptions {
     /// The header of the CSV column that has a field, such as username=Login. With no header, the field is not read
     #[arg(long = "column", value_name = "FIELD=HEADER", value_parser = column)]
     pub columns: Vec<(Field, String)>,
-}
-
-#[derive(Args, Serialize, Deserialize)]
-pub struct AgentOptions {
-    /// The name of this pod
-    #[arg(long, env)]
-    pub pod_name: String,
-    /// The directory that the pod's volumes are mounted below
-    #[arg(long, default_value = "/")]
-    pub root: PathBuf,
-    /// The server program
-    #[arg(long, default_value = "kanidmd")]
-    pub kanidmd: PathBuf,
-    /// The address to listen on [default: all]
-    #[arg(long)]
-    pub listen_address: Option<IpAddr>,
-    /// The port for the operator's orders
-    #[arg(long, default_value_t = layout::AGENT_PORT)]
-    pub port: u16,
-    /// The port for /livez and /readyz
-    #[arg(long, default_value_t = layout::PROBE_PORT)]
-    pub probe_port: u16,
 }
 
 /// Reads a duration such as `90s` or `12h`, of at least `minimum` seconds.

@@ -2,11 +2,10 @@
 
 use std::io;
 
+use kaniward_process::is_coloured;
+
 use super::output::print;
-use crate::{
-    cli::{CheckOptions, CheckOutput, ClusterOptions},
-    telemetry::is_coloured,
-};
+use crate::cli::{CheckOptions, CheckOutput, ClusterOptions};
 
 /// Returns whether nothing would be denied.
 pub async fn run(cluster: &ClusterOptions, options: &CheckOptions) -> anyhow::Result<bool> {

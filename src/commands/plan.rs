@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kaniward_api::{GROUP, Kanidm, identity::KanidmKey};
 use kaniward_check::Error;
 use kaniward_controller::{Impact, preview};
+use kaniward_process::is_coloured;
 use kaniward_review::{
     Resource, Tenants,
     plan::{self, Category, Manifests, Plan, ServerChange},
@@ -25,10 +26,7 @@ use super::{
     live::{self, Reader},
     output::print,
 };
-use crate::{
-    cli::{ClusterOptions, PlanOptions, PlanOutput},
-    telemetry::is_coloured,
-};
+use crate::cli::{ClusterOptions, PlanOptions, PlanOutput};
 
 const HAS_CHANGES: u8 = 2;
 const HAS_FORBIDDEN_CHANGES: u8 = 3;

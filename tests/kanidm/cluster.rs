@@ -186,7 +186,7 @@ impl Site {
     }
 
     /// Leaves the namespace in place, and returns what it takes to reach its Kanidm.
-    fn keep(mut self) -> (Kubectl, TestCertificate) {
+    pub fn keep(mut self) -> (Kubectl, TestCertificate) {
         self.is_kept = true;
         (self.kubectl.clone(), self.tls.clone())
     }

@@ -53,10 +53,12 @@ fn key_of(line: &[u8; LINE]) -> &[u8] {
 impl Owners {
     /// The name of the page that lists an entry, and the signature there.
     fn find(&self, uuid: &str) -> Option<(&String, &[u8])> {
-        let key = key(uuid);
+        // Every pass searches up to a hundred pages, and numbers compare faster than text.
+        let number = |key: &[u8]| key.try_into().ok().map(u128::from_be_bytes);
+        let key = number(&key(uuid));
         self.0.iter().find_map(|(name, page)| {
             let lines = lines(page)?;
-            let index = lines.binary_search_by(|line| key_of(line).cmp(&key)).ok()?;
+            let index = lines.binary_search_by(|line| number(key_of(line)).cmp(&key)).ok()?;
             Some((name, &lines[index][1 + DIGITS..]))
         })
     }

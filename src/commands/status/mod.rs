@@ -10,6 +10,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use kaniward_api::{Kanidm, backup::KanidmBackup, identity::Kind, repository::KanidmBackupSchedule};
 use kaniward_index::Identity;
+use kaniward_process::is_coloured;
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, ListParams},
@@ -20,10 +21,7 @@ use super::{
     cluster::{explain, get},
     output::print_as,
 };
-use crate::{
-    cli::{ClusterOptions, StatusOptions},
-    telemetry::is_coloured,
-};
+use crate::cli::{ClusterOptions, StatusOptions};
 use summary::{Related, Summary};
 
 pub async fn run(cluster: &ClusterOptions, options: &StatusOptions) -> anyhow::Result<()> {

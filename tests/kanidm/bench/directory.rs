@@ -1,6 +1,7 @@
 //! A large directory from Git: its import, one edit meanwhile and afterwards, an idle resync, and a new leader.
 //!
-//! `KANIWARD_BENCH_PERSONS` is its size. The baseline is the same directory with 1,000 persons.
+//! `KANIWARD_BENCH_PERSONS` is its size. The baseline is the same directory with 1,000 persons. After a run with
+//! `KANIWARD_E2E_KEEP`, `KANIWARD_BENCH_NAMESPACE` takes that run's directory in place of importing another.
 
 use std::{
     thread::{self, sleep},
@@ -8,14 +9,14 @@ use std::{
 };
 
 use kaniward_api::identity::Kind;
-use kaniward_harness::Kubectl;
+use kaniward_harness::{Kubectl, until};
 use reqwest::Method;
 use serde_json::json;
 
 use super::{RESYNC, editor::Editor, idle, install_as_released, load, quick_or, resident, timed};
 use crate::{
     client::block_on,
-    cluster::{self, PODS, Site, install},
+    cluster::{PODS, Site},
     identities::open_site,
 };
 
@@ -26,33 +27,55 @@ pub fn directory() {
     let size = std::env::var("KANIWARD_BENCH_PERSONS").map_or(quick_or(5000, 100_000), |size| size.parse().unwrap());
     let operator = Site::operator();
     install_as_released(operator);
-    let small = open_site("bench-baseline");
-    let baseline = timed(|| import(&small, BASELINE)).div_f64(float(BASELINE));
-    println!("a person among {BASELINE:<25} {baseline:.1?}");
-
-    let site = open_site("bench-directory");
+    let site = match std::env::var("KANIWARD_BENCH_NAMESPACE") {
+        Ok(namespace) => resume(operator, &namespace),
+        Err(_) => measure_import(size),
+    };
     let client = site.client(PODS[0]).unwrap();
     let mut editor = Editor::new(&site, &client);
-
-    let each = resident::watch("during the import", || {
-        thread::scope(|scope| {
-            let importer = scope.spawn(|| timed(|| import(&site, size)));
-            editor.measure("an edit during the import", || importer.is_finished());
-            importer.join().unwrap().div_f64(float(size))
-        })
-    });
-    println!("a person among {size:<25} {each:.1?}  {:.2}x", each.div_duration_f64(baseline));
 
     thread::scope(|scope| {
         let drifter = scope.spawn(|| drift(&site));
         let start = Instant::now();
-        editor.measure("an edit, through a resync", || start.elapsed() > RESYNC && drifter.is_finished());
+        editor.measure("an edit, through a resync", || start.elapsed() > quick_or(RESYNC, 3 * RESYNC));
         println!("a change made in Kanidm is undone after  {:.0?}", drifter.join().unwrap());
     });
     resident::watch("during an idle resync", || idle::print_resync(&site));
     resident::print("after it", resident::REPLICAS);
+    resident::print("the agents", resident::AGENTS);
+    let stem = format!("more{}-", std::process::id());
+    thread::scope(|scope| {
+        let importer = scope.spawn(|| timed(|| load::create_persons(&site, &stem, size / 25)));
+        editor.measure(&format!("an edit while {} more come", size / 25), || importer.is_finished());
+        println!("they are ready after                     {:.0?}", importer.join().unwrap());
+    });
     change_leader(operator, &mut editor);
-    install(operator, cluster::RESYNC);
+    println!("the namespace is {}", site.kubectl.namespace);
+    // Deleting it would take as long as the import, and the lab is about to be stopped.
+    site.keep();
+}
+
+fn measure_import(size: usize) -> Site {
+    let small = open_site("bench-baseline");
+    let baseline = timed(|| import(&small, BASELINE)).div_f64(float(BASELINE));
+    println!("a person among {BASELINE:<25} {baseline:.1?}");
+    let site = open_site("bench-directory");
+    let each = resident::watch("during the import", || timed(|| import(&site, size)).div_f64(float(size)));
+    println!("a person among {size:<25} {each:.1?}  {:.2}x", each.div_duration_f64(baseline));
+    site
+}
+
+/// Takes up the directory that an earlier run has kept, with the replicas and the agent of this one.
+fn resume(operator: &Kubectl, namespace: &str) -> Site {
+    operator.run("rollout restart deployment/kaniward").unwrap();
+    let time = timed(|| drop(operator.run("rollout status deployment/kaniward").unwrap()));
+    println!("both replicas are replaced after         {time:.0?}");
+    let site = Site::in_namespace(operator.within(namespace));
+    site.run(&format!("delete pod {}", PODS[0]));
+    until("the server", || site.has_person(PODS[0], "p1")).unwrap();
+    site.await_ready();
+    site.await_resyncs(0);
+    site
 }
 
 fn float(count: usize) -> f64 {

@@ -3,6 +3,7 @@
 use std::{thread::sleep, time::Duration};
 
 use kaniward_api::identity::Kind;
+use kaniward_harness::eventually;
 use kube::{
     Api,
     api::{DynamicObject, Patch, PatchParams},
@@ -40,7 +41,8 @@ impl<'a> Editor<'a> {
         timed(|| {
             block_on(self.api.patch(PROBE, &PatchParams::default(), &patch)).unwrap();
             let entry = || self.session.call(Method::GET, &format!("/v1/person/{PROBE}"), None);
-            while entry().unwrap()["attrs"]["displayname"][0] != name {
+            // A busy server fails a read that has waited for five seconds.
+            while eventually("Kanidm to answer", entry).unwrap()["attrs"]["displayname"][0] != name {
                 sleep(Duration::from_millis(20));
             }
         })

@@ -1,4 +1,6 @@
-//! What both programs need in order to run: threads, and an end on a signal.
+//! What `kaniward` and `kaniward-agent` both need in order to run: logs, threads, and an end on a signal or a panic.
+
+mod logs;
 
 use std::io;
 
@@ -7,6 +9,18 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
+
+pub use logs::{LogFormat, LogOptions, is_coloured};
+
+/// Makes any panic end the process. A panic in a spawned task would otherwise leave it Ready without that task.
+pub fn exit_on_panic() {
+    const EX_SOFTWARE: i32 = 70;
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(EX_SOFTWARE);
+    }));
+}
 
 /// A thread for each core of a large node would cost memory and gain nothing, so there are at most `max_threads`.
 pub fn runtime(max_threads: usize) -> io::Result<Runtime> {
