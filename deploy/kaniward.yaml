@@ -241,6 +241,7 @@ spec:
             - --install-crds=true
             - --delete-guard=true
             - --idm-reconcile-interval-seconds=60
+            - --max-identities=150000
             - --revive-window=10m
             - --allow-private-image-hosts=false
             - --port=8080
@@ -256,13 +257,18 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Otherwise the allocator keeps what a start or a resync has freed, for as long as the process is idle.
+            - name: MIMALLOC_PURGE_DELAY
+              value: "0"
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: metrics, containerPort: 8080}
           resources:
+            limits:
+              memory: 768Mi
             requests:
-              cpu: 10m
-              memory: 48Mi
+              cpu: 20m
+              memory: 64Mi
           readinessProbe:
             httpGet:
               path: /readyz

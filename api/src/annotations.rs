@@ -1,6 +1,6 @@
 //! The annotations that people set on our resources, and those that we keep there ourselves.
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 use crate::names::Map;
 

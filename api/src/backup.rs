@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::{
     CustomResource,
-    api::{ApiResource, GroupVersionKind, ObjectMeta},
+    core::{ApiResource, GroupVersionKind, ObjectMeta},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

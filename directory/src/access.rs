@@ -244,7 +244,7 @@ impl<'a> Access<'_, 'a> {
     }
 
     /// The devices that its attested passkeys may be on. Nothing if no policy limits them.
-    pub fn attested_devices(&self) -> Option<BTreeSet<&'a String>> {
+    pub fn attested_devices(&self) -> Option<BTreeSet<&'a str>> {
         policy::attested_devices(&self.policies())
     }
 }

@@ -107,11 +107,12 @@ impl Entry {
                     };
                 }
                 Change::AddSshKey(tag, key) => {
-                    let keys = [self.all(Attribute::SshKeys), &[format!("{tag}: {key}")]].concat();
+                    let mut keys = self.to_vec(Attribute::SshKeys);
+                    keys.push(format!("{tag}: {key}"));
                     self = self.with(Attribute::SshKeys, &keys);
                 }
                 Change::RemoveSshKey(tag) => {
-                    let mut keys = self.all(Attribute::SshKeys).to_vec();
+                    let mut keys = self.to_vec(Attribute::SshKeys);
                     keys.retain(|text| split_ssh_key(text).is_none_or(|(own, _)| own != tag));
                     self = self.with(Attribute::SshKeys, &keys);
                 }

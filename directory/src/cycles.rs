@@ -31,7 +31,7 @@ pub fn keep_groups_of_cycles(entries: Entries) -> Entries {
     let (claims, mut entries): (Vec<_>, Entries) = entries
         .into_iter()
         .map(|(name, entry)| {
-            let claim = entry.is(Class::Group).then(|| (name.clone(), entry.all(Attribute::MemberOf).to_vec()));
+            let claim = entry.is(Class::Group).then(|| (name.clone(), entry.to_vec(Attribute::MemberOf)));
             (claim, (name, entry.without(Attribute::MemberOf)))
         })
         .unzip();

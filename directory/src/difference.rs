@@ -147,7 +147,7 @@ fn fields(entry: &Entry) -> BTreeMap<String, BTreeSet<String>> {
             }
             Attribute::Member | Attribute::ManagedBy => entry.names(attribute).map(str::to_owned).collect(),
             Attribute::ValidFrom | Attribute::Expire => entry.time(attribute).iter().map(ToString::to_string).collect(),
-            _ => entry.all(attribute).iter().cloned().collect(),
+            _ => entry.all(attribute).map(str::to_owned).collect(),
         };
         fields.insert(field.to_owned(), values);
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kaniward_api::identity::{JoinStrategy, Kind};
 
-use crate::schema::{Attribute, Class};
+use crate::{
+    schema::{Attribute, Class},
+    values::Values,
+};
 
 /// The expiry of an account that `disabled` has locked. Nobody else would choose it, so the entry itself shows that the
 /// lock is ours to lift, even after a restore. Users have it stored, so it must never change.
@@ -21,13 +24,10 @@ pub(crate) fn split_ssh_key(text: &str) -> Option<(&str, &str)> {
 }
 
 /// The classes and attributes of one entry.
-///
-/// The controller keeps a whole directory in memory, and a map for each entry would double its size. So the
-/// attributes are a sorted list with no spare capacity.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
     classes: Box<[Class]>,
-    attributes: Box<[(Attribute, Box<[String]>)]>,
+    values: Values,
     mappings: Box<[Mapping]>,
 }
 
@@ -58,21 +58,24 @@ pub struct Mapping {
 impl Entry {
     /// An entry with these classes and attributes. Of an attribute that is given twice, the last counts.
     pub fn new(classes: &[Class], attributes: impl IntoIterator<Item = (Attribute, Box<[String]>)>) -> Self {
-        let sorted: BTreeMap<_, _> = attributes.into_iter().collect();
-        Self { classes: classes.into(), attributes: sorted.into_iter().collect(), mappings: Box::default() }
+        let lists = BTreeMap::from_iter(attributes);
+        let values = lists.iter().flat_map(|(attribute, list)| list.iter().map(|value| (*attribute, value.as_str())));
+        Self { classes: classes.into(), values: values.collect(), mappings: Box::default() }
     }
 
     /// The same entry with these values for an attribute.
     #[must_use]
     pub fn with(self, attribute: Attribute, values: &[impl ToString]) -> Self {
-        let changed = (attribute, values.iter().map(ToString::to_string).collect());
-        Self::new(&self.classes, self.attributes.into_iter().chain([changed])).with_mappings(self.mappings)
+        let texts: Vec<_> = values.iter().map(ToString::to_string).collect();
+        let added = texts.iter().map(|text| (attribute, text.as_str()));
+        let kept = self.values.iter().filter(|(own, _)| *own != attribute);
+        Self { values: kept.chain(added).collect(), ..self }
     }
 
     /// The same entry without an attribute.
     #[must_use]
     pub fn without(self, attribute: Attribute) -> Self {
-        Self { attributes: self.attributes.into_iter().filter(|(own, _)| *own != attribute).collect(), ..self }
+        Self { values: self.values.iter().filter(|(own, _)| *own != attribute).collect(), ..self }
     }
 
     /// The same entry with these scope and claim maps.
@@ -83,9 +86,11 @@ impl Entry {
 
     /// Adds what another account sees of the same entry. Where both show an attribute, `other` wins.
     pub fn merge(&mut self, other: Self) {
-        let own = std::mem::take(self);
-        let classes = if other.classes.is_empty() { own.classes } else { other.classes };
-        *self = Self::new(&classes, own.attributes.into_iter().chain(other.attributes)).with_mappings(own.mappings);
+        let kept = self.values.iter().filter(|(attribute, _)| other.first(*attribute).is_none());
+        self.values = kept.chain(other.values.iter()).collect();
+        if !other.classes.is_empty() {
+            self.classes = other.classes;
+        }
     }
 
     /// The same entry with one more class.
@@ -106,20 +111,22 @@ impl Entry {
 
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
-        let values = self.attributes.iter().flat_map(|(_, values)| values);
-        size_of::<Self>()
-            + size_of_val(&*self.attributes)
-            + values.map(|text| size_of::<String>() + text.len()).sum::<usize>()
+        size_of::<Self>() + self.values.bytes()
     }
 
     /// The values of an attribute.
-    pub fn all(&self, attribute: Attribute) -> &[String] {
-        self.attributes.iter().find(|(own, _)| *own == attribute).map_or(&[], |(_, values)| values)
+    pub fn all(&self, attribute: Attribute) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.values.of(attribute)
+    }
+
+    /// A copy of the values of an attribute.
+    pub fn to_vec(&self, attribute: Attribute) -> Vec<String> {
+        self.all(attribute).map(str::to_owned).collect()
     }
 
     /// The first value of an attribute.
     pub fn first(&self, attribute: Attribute) -> Option<&str> {
-        self.all(attribute).first().map(String::as_str)
+        self.all(attribute).next()
     }
 
     /// The first value of an attribute, as a time.
@@ -129,7 +136,7 @@ impl Entry {
 
     /// Whether an attribute has this value.
     pub fn has(&self, attribute: Attribute, value: &str) -> bool {
-        self.all(attribute).iter().any(|each| each == value)
+        self.all(attribute).any(|each| each == value)
     }
 
     /// Whether an attribute refers to the entry with this name.
@@ -139,7 +146,7 @@ impl Entry {
 
     /// The names of the entries that an attribute refers to.
     pub fn names(&self, attribute: Attribute) -> impl Iterator<Item = &str> {
-        self.all(attribute).iter().filter_map(|spn| spn.split('@').next())
+        self.all(attribute).filter_map(|spn| spn.split('@').next())
     }
 
     /// The scope and claim maps of an OAuth2 client.
@@ -175,7 +182,7 @@ impl Entry {
 
     /// An account's SSH keys, each after its tag.
     pub fn ssh_keys(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.all(Attribute::SshKeys).iter().filter_map(|text| split_ssh_key(text))
+        self.all(Attribute::SshKeys).filter_map(split_ssh_key)
     }
 
     /// Whether Kanidm made it itself, in the range of UUIDs that it keeps for that.

@@ -20,6 +20,7 @@ mod kinds;
 mod plan;
 mod policy;
 mod schema;
+mod values;
 
 pub use access::{Access, Entries, Grant, Graph, Right, Validity};
 pub use change::{Change, NewEntry, creation_mark};

@@ -72,11 +72,11 @@ impl Planner<'_> {
                 self.plan.changes.extend((!entry.is(*class)).then_some(Change::AddClass(*class)));
             }
             Requirement::Values(attribute, values) => {
-                self.replace_unless(as_set(entry.all(*attribute)) == as_set(values), *attribute, values);
+                self.replace_unless(has_exactly(entry, *attribute, values), *attribute, values);
             }
             Requirement::Mail(addresses) => {
-                let stored = entry.all(Attribute::Mail);
-                let holds = stored.first() == addresses.first() && as_set(stored) == as_set(addresses);
+                let has_primary = entry.first(Attribute::Mail) == addresses.first().map(String::as_str);
+                let holds = has_primary && has_exactly(entry, Attribute::Mail, addresses);
                 self.replace_unless(holds, Attribute::Mail, addresses);
             }
             Requirement::Time(attribute, time) => {
@@ -94,12 +94,12 @@ impl Planner<'_> {
             Requirement::CaList(list) => {
                 let attribute = Attribute::AttestationCaList;
                 let holds = (self.context.was_sent)(attribute, list)
-                    && device_names(list) == entry.all(attribute).iter().cloned().collect();
+                    && device_names(list) == entry.all(attribute).map(str::to_owned).collect();
                 self.replace_unless(holds, attribute, &[list]);
             }
             Requirement::References(attribute, ids) => self.set_references(*attribute, ids, |_| true),
             Requirement::Members { present, absent } => {
-                let absent = as_set(absent);
+                let absent = BTreeSet::from_iter(absent);
                 self.set_references(Attribute::Member, present, |name| absent.contains(name));
             }
             Requirement::SshKeys { present, absent } => self.ssh_keys(present, absent),
@@ -129,7 +129,7 @@ impl Planner<'_> {
         if is_manager && wanted.is_empty() {
             return;
         }
-        let stored: BTreeSet<_> = self.entry.all(attribute).iter().map(|spn| bare_name(spn)).collect();
+        let stored: BTreeSet<_> = self.entry.all(attribute).map(bare_name).collect();
         // A list of members for a built-in group such as idm_admins must not lock Kaniward out.
         let is_kept = |name: &str| !is_manager && self.entry.is_built_in() && (self.context.is_reserved)(name);
         let surplus = stored.difference(&wanted).filter(|name| may_remove(name) && !is_kept(name));
@@ -190,8 +190,9 @@ impl Planner<'_> {
     }
 }
 
-fn as_set(values: &[String]) -> BTreeSet<&String> {
-    values.iter().collect()
+/// Whether an attribute has these values, in any order, and no others.
+fn has_exactly(entry: &Entry, attribute: Attribute, values: &[String]) -> bool {
+    BTreeSet::from_iter(entry.all(attribute)) == values.iter().map(String::as_str).collect()
 }
 
 /// The devices in the JSON of attestation CAs, which is all that Kanidm shows of it.

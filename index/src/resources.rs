@@ -1,11 +1,12 @@
 //! The table of identity resources, and the lookups by what they ask for. No I/O.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     hash::{BuildHasher, Hash, RandomState},
     sync::Arc,
 };
 
+use hashbrown::HashTable;
 use kaniward_api::{
     annotations::RECORD,
     identity::{KanidmKey, Kind, Target},
@@ -77,9 +78,10 @@ impl Row {
 
 #[derive(Default)]
 pub struct Resources {
-    rows: HashMap<Key, Arc<Row>>,
-    /// The resources that make each claim, which is nearly always one.
-    claimants: HashMap<Fingerprint, Box<[Key]>>,
+    /// By key. A map would hold a copy of each.
+    rows: HashTable<Arc<Row>>,
+    /// Each row under each of its claims. Nearly every claim has one.
+    claimants: HashTable<(Fingerprint, Arc<Row>)>,
     hasher: RandomState,
     /// That of all rows together.
     weight: usize,
@@ -138,7 +140,7 @@ impl Resources {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Arc<Row>> {
-        self.rows.get(key)
+        self.rows.find(self.hasher.hash_one(key), |row| row.key == *key)
     }
 
     pub fn weight(&self) -> usize {
@@ -146,7 +148,7 @@ impl Resources {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Row>> {
-        self.rows.values()
+        self.rows.iter()
     }
 
     /// The resources that make a claim, and very rarely another.
@@ -160,25 +162,28 @@ impl Resources {
     }
 
     fn rows_under(&self, claim: Fingerprint) -> impl Iterator<Item = &Arc<Row>> {
-        self.claimants.get(&claim).into_iter().flatten().filter_map(|key| self.rows.get(key))
+        self.claimants.iter_hash(claim).filter(move |(own, _)| *own == claim).map(|(_, row)| row)
     }
 
     /// Adds or replaces a row, and returns the one that it replaces.
     pub fn insert(&mut self, row: Arc<Row>) -> Option<Arc<Row>> {
         let earlier = self.remove(&row.key);
         for claim in row.claims() {
-            self.set_claimant(claim, &row.key, true);
+            self.claimants.entry(claim, is_claim_of(claim, &row), |(claim, _)| *claim).insert((claim, row.clone()));
         }
         self.weight += row.weight;
-        self.rows.insert(row.key.clone(), row);
+        let hash = |row: &Arc<Row>| self.hasher.hash_one(&row.key);
+        self.rows.insert_unique(hash(&row), row, hash);
         earlier
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Arc<Row>> {
-        let row = self.rows.remove(key)?;
+        let (row, _) = self.rows.find_entry(self.hasher.hash_one(key), |row| row.key == *key).ok()?.remove();
         self.weight -= row.weight;
         for claim in row.claims() {
-            self.set_claimant(claim, key, false);
+            if let Ok(slot) = self.claimants.find_entry(claim, is_claim_of(claim, &row)) {
+                slot.remove();
+            }
         }
         Some(row)
     }
@@ -186,7 +191,8 @@ impl Resources {
     /// Makes `listed` all the rows of a kind. Returns the old and the new rows of the resources that have changed.
     pub fn replace_kind(&mut self, kind: Kind, listed: Vec<Arc<Row>>) -> Vec<Arc<Row>> {
         let keys: HashSet<_> = listed.iter().map(|row| &row.key).collect();
-        let gone: Vec<_> = self.rows.keys().filter(|key| key.kind() == kind && !keys.contains(key)).cloned().collect();
+        let stored = self.all().map(|row| &row.key);
+        let gone: Vec<_> = stored.filter(|key| key.kind() == kind && !keys.contains(key)).cloned().collect();
         let mut changed: Vec<_> = gone.iter().filter_map(|key| self.remove(key)).collect();
         for row in listed {
             if !self.get(&row.key).is_some_and(|known| Arc::ptr_eq(known, &row)) {
@@ -196,13 +202,8 @@ impl Resources {
         }
         changed
     }
+}
 
-    fn set_claimant(&mut self, claim: Fingerprint, key: &Key, claims: bool) {
-        let earlier = self.claimants.remove(&claim).unwrap_or_default();
-        let others = earlier.into_iter().filter(|other| other != key);
-        let keys: Box<[_]> = others.chain(claims.then(|| key.clone())).collect();
-        if !keys.is_empty() {
-            self.claimants.insert(claim, keys);
-        }
-    }
+fn is_claim_of(claim: Fingerprint, row: &Arc<Row>) -> impl Fn(&(Fingerprint, Arc<Row>)) -> bool {
+    move |(own, claimant)| *own == claim && Arc::ptr_eq(claimant, row)
 }

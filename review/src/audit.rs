@@ -154,8 +154,8 @@ pub fn unmanaged(directory: &Directory) -> Table {
             Some(Ok(Spec::Group(group))) => group.members.as_deref().unwrap_or_default(),
             _ => &[],
         };
-        let original = original.get(name).map(|group| group.all(Attribute::Member)).unwrap_or_default();
-        let expected: HashSet<_> = listed.iter().chain(original).map(|member| bare_name(member)).collect();
+        let original = original.get(name).into_iter().flat_map(|group| group.all(Attribute::Member));
+        let expected: HashSet<_> = listed.iter().map(String::as_str).chain(original).map(bare_name).collect();
         let is_expected = |member: &&str| {
             expected.contains(*member)
                 || directory.is_kaniwards(member)

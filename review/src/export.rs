@@ -102,8 +102,8 @@ fn resource_name(entry: &str, mut take: impl FnMut(&str) -> bool) -> String {
     name
 }
 
-fn list(entry: &Entry, attribute: Attribute) -> Option<&[String]> {
-    Some(entry.all(attribute)).filter(|values| !values.is_empty())
+fn list(entry: &Entry, attribute: Attribute) -> Option<Vec<String>> {
+    Some(entry.to_vec(attribute)).filter(|values| !values.is_empty())
 }
 
 fn number(entry: &Entry, attribute: Attribute) -> Option<i64> {
@@ -189,7 +189,7 @@ fn client(entry: &Entry) -> Value {
         "description": entry.description(),
         "refreshTokenExpiry": number(entry, Attribute::RefreshTokenExpiry),
         "origin": entry.first(Attribute::LandingUrl),
-        "redirectUrl": entry.all(Attribute::RedirectUrl),
+        "redirectUrl": entry.to_vec(Attribute::RedirectUrl),
         "public": entry.is(Class::PublicClient).then_some(true),
         "scopeMap": scopes(Map::Scopes),
         "supScopeMap": scopes(Map::SupScopes),

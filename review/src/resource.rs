@@ -13,7 +13,7 @@ use kaniward_api::{
     tenancy::{Access, Tenancy},
     without_nulls,
 };
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";

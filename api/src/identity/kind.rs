@@ -1,6 +1,6 @@
 //! The names that go with each kind. They are public interface, odd plurals included.
 
-use kube::api::ApiResource;
+use kube::core::ApiResource;
 
 use super::{
     group::KanidmGroup, oauth2::KanidmOAuth2Client, person::KanidmPersonAccount, service_account::KanidmServiceAccount,

@@ -1,7 +1,7 @@
 //! Where the database is kept.
 
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, EphemeralVolumeSource, PersistentVolumeClaimSpec};
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use kube::{
     ResourceExt,
-    api::{DynamicObject, ObjectMeta},
+    core::{DynamicObject, ObjectMeta},
 };
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Markers that make Argo CD or Flux replace an object, read exactly as those tools read them.
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 use crate::{Finding, Findings, Rule, annotations, finding::quote};
 

@@ -37,7 +37,7 @@ pub use repository::{check_record, check_repository, check_schedule};
 pub use transition::check_transition;
 pub use upgrade::check_version;
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 use crate::{Finding, Findings, KanidmSpec, Rule};
 use checker::Checker;

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 use super::{
     checker::{Checker, each},

@@ -133,10 +133,9 @@ impl From<RawEntry> for WireEntry {
             attribute => Some((attribute, values)),
         });
         let entry = Entry::new(&classes, known);
-        let scopes = entry.all(Attribute::ScopeMap).iter().filter_map(|text| scope_mapping(Map::Scopes, text));
-        let sup_scopes =
-            entry.all(Attribute::SupScopeMap).iter().filter_map(|text| scope_mapping(Map::SupScopes, text));
-        let claims = entry.all(Attribute::ClaimMap).iter().filter_map(|text| claim_mapping(text));
+        let scopes = entry.all(Attribute::ScopeMap).filter_map(|text| scope_mapping(Map::Scopes, text));
+        let sup_scopes = entry.all(Attribute::SupScopeMap).filter_map(|text| scope_mapping(Map::SupScopes, text));
+        let claims = entry.all(Attribute::ClaimMap).filter_map(claim_mapping);
         let mappings: Vec<_> = scopes.chain(sup_scopes).chain(claims).collect();
         Self(entry.with_mappings(mappings))
     }

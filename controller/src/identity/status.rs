@@ -109,7 +109,7 @@ impl Report {
             self.informative.push(("Valid", check_validity(time(Attribute::ValidFrom), time(Attribute::Expire), now)));
         }
         if kind == Kind::OAuth2Client {
-            let list = |attribute| Some(entry.all(attribute).to_vec()).filter(|values| !values.is_empty());
+            let list = |attribute| Some(entry.to_vec(attribute)).filter(|values| !values.is_empty());
             self.status.origin = list(Attribute::RedirectUrl);
             self.status.claims_map = list(Attribute::ClaimMap);
             self.status.scope_map = list(Attribute::ScopeMap);

@@ -7,7 +7,7 @@ mod oauth2;
 #[cfg(test)]
 mod tests;
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use serde_json::Value;
 
 use super::{checker::Checker, syntax};

@@ -62,9 +62,9 @@ impl Snapshot {
             // Only idm_admin's own session shows its groups, and a search without that must not erase them.
             if let Some(before) = &before
                 && entry.name() == IDM_ADMIN
-                && entry.all(Attribute::MemberOf).is_empty()
+                && entry.first(Attribute::MemberOf).is_none()
             {
-                entry = Arc::new(Entry::clone(&entry).with(Attribute::MemberOf, before.all(Attribute::MemberOf)));
+                entry = Arc::new(Entry::clone(&entry).with(Attribute::MemberOf, &before.to_vec(Attribute::MemberOf)));
             }
             delta.note(before.as_deref(), Some(&entry));
             if is_owners_page(entry.name()) && entry.is(Class::Group) {

@@ -158,8 +158,8 @@ fn expiry(token: &ApiToken) -> Option<i64> {
 }
 
 fn is_list_current(known: &[IssuedToken], account: &Entry) -> bool {
-    let shown: BTreeSet<_> = account.all(Attribute::ApiTokenIds).iter().collect();
-    shown == known.iter().map(|token| &token.token_id).collect()
+    let shown: BTreeSet<_> = account.all(Attribute::ApiTokenIds).collect();
+    shown == known.iter().map(|token| token.token_id.as_str()).collect()
 }
 
 #[derive(Debug, PartialEq, Eq)]
