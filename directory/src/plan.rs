@@ -192,7 +192,7 @@ impl Planner<'_> {
 
 /// Whether an attribute has these values, in any order, and no others.
 fn has_exactly(entry: &Entry, attribute: Attribute, values: &[String]) -> bool {
-    BTreeSet::from_iter(entry.all(attribute)) == values.iter().map(String::as_str).collect()
+    entry.all(attribute).collect::<BTreeSet<_>>() == values.iter().map(String::as_str).collect()
 }
 
 /// The devices in the JSON of attestation CAs, which is all that Kanidm shows of it.

@@ -99,6 +99,6 @@ impl Setting {
 
 /// The devices that all of these groups allow for attested passkeys. Nothing if none of them has a list.
 pub(crate) fn attested_devices<'a>(groups: &[&'a Entry]) -> Option<BTreeSet<&'a str>> {
-    let lists = groups.iter().map(|group| BTreeSet::from_iter(group.all(Attribute::AttestationCaList)));
+    let lists = groups.iter().map(|group| group.all(Attribute::AttestationCaList).collect::<BTreeSet<_>>());
     lists.filter(|list| !list.is_empty()).reduce(|all, list| &all & &list)
 }

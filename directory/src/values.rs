@@ -64,7 +64,7 @@ mod tests {
     fn each_attribute_has_its_own_values_in_their_order_whatever_their_text() {
         let given = [(Attribute::Mail, "z"), (Attribute::Name, "Zoë"), (Attribute::Mail, ""), (Attribute::Mail, "a\0")];
         let values = Values::from_iter(given);
-        let of = |attribute| Vec::from_iter(values.of(attribute));
+        let of = |attribute| values.of(attribute).collect::<Vec<_>>();
         assert_eq!(of(Attribute::Mail), ["z", "", "a\0"]);
         assert_eq!(of(Attribute::Name), ["Zoë"]);
         for absent in [Attribute::Uuid, Attribute::Description, Attribute::Member] {

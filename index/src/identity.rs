@@ -24,7 +24,12 @@ const MEMBERS_PER_IDENTITY: usize = 20;
 
 /// How many identities a resource with this spec counts as: one, and one more for every twenty members.
 pub fn weight(spec: &Value) -> usize {
-    1 + spec["members"].as_array().map_or(0, Vec::len) / MEMBERS_PER_IDENTITY
+    weight_with(spec["members"].as_array().map_or(0, Vec::len))
+}
+
+/// The same for anything with this many members.
+pub fn weight_with(members: usize) -> usize {
+    1 + members / MEMBERS_PER_IDENTITY
 }
 
 /// The object without the bulky parts of its metadata.

@@ -113,6 +113,12 @@ impl Index {
         self.tables().resources.all().any(|row| *row.kanidm == *kanidm)
     }
 
+    /// The resources of a Kanidm, each with its [`weight`](crate::weight).
+    pub fn weights(&self, kanidm: &KanidmKey) -> Vec<(Key, usize)> {
+        let tables = self.tables();
+        tables.resources.all().filter(|row| *row.kanidm == *kanidm).map(|row| (row.key.clone(), row.weight)).collect()
+    }
+
     /// The live pods that have the labels of Kaniop's operator.
     pub fn operator_pods(&self) -> BTreeSet<OperatorPod> {
         self.tables().operators.iter().filter(|(_, is_live)| **is_live).map(|(pod, _)| pod.clone()).collect()

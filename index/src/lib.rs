@@ -15,7 +15,7 @@ mod scope;
 mod testing;
 
 pub use feed::Feed;
-pub use identity::{Identity, weight};
+pub use identity::{Identity, weight, weight_with};
 pub use index::{Host, Index, OperatorPod};
 pub use key::Key;
 pub use notice::{Lane, Notice};

@@ -37,7 +37,7 @@ pub struct Row {
     pub key: Key,
     pub kanidm: Arc<KanidmKey>,
     pending: Option<Lane>,
-    weight: usize,
+    pub weight: usize,
     /// Stands for its uid and resource version.
     version: Fingerprint,
     /// Stands for what its user has written: all but its status, its record and its finalizers.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     call::{self, Body, Command, Query, Request},
+    parts::Part,
     wire::{self, CLASS, WireEntry, attribute_name, class_name},
 };
 
@@ -41,7 +42,21 @@ pub fn of_class(class: Class) -> Query<Vec<Entry>> {
 
 /// The entries that have any of these classes.
 pub fn of_classes(classes: &[Class]) -> Query<Vec<Entry>> {
-    search(&json!({"or": classes.iter().copied().map(has_class).collect::<Vec<_>>()}))
+    in_part(classes, &Part::default())
+}
+
+/// Those of them that are in one part. Kanidm refuses any but the default part if it has more than 16,384.
+pub(super) fn in_part(classes: &[Class], part: &Part) -> Query<Vec<Entry>> {
+    let contains = |character: &char| json!({"cnt": [attribute_name(Attribute::Name), character]});
+    let mut terms = vec![json!({"or": classes.iter().copied().map(has_class).collect::<Vec<_>>()})];
+    terms.extend(part.with.iter().map(contains));
+    if !part.without.is_empty() {
+        terms.push(json!({"andnot": {"or": part.without.iter().map(contains).collect::<Vec<_>>()}}));
+    }
+    match &terms[..] {
+        [only] => search(only),
+        _ => search(&json!({"and": terms})),
+    }
 }
 
 /// The entries with these names or UUIDs.

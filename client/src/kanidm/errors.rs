@@ -30,6 +30,11 @@ impl Error {
         self.mentions("resourcelimit")
     }
 
+    /// Whether a search was too wide for the indexes that it could use. Kanidm names no cause beyond its backend.
+    pub fn is_too_wide(&self) -> bool {
+        self.mentions("backend") || self.is_over_search_limit()
+    }
+
     /// Whether the request has waited five seconds for others to finish, which Kanidm answers with a 500.
     fn is_busy(&self) -> bool {
         self.mentions("databaselockacquisitiontimeout")

@@ -24,6 +24,7 @@ pub mod groups;
 mod login;
 mod metered;
 pub mod oauth2;
+pub mod parts;
 pub mod persons;
 mod scan;
 mod server;

@@ -6,7 +6,7 @@ use kaniward_certs::{Certificate, tls};
 use kaniward_directory::{Class, Entry};
 use reqwest::{
     Method, Response,
-    multipart::{Form, Part},
+    multipart::{self, Form},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -15,6 +15,7 @@ use super::{
     call::{self, Body, Command, Query, Reply, Request},
     domain, entries,
     metered::send,
+    parts::Part,
     scan::{self, Chunks},
 };
 use crate::{
@@ -57,14 +58,15 @@ impl Server {
         decode(self.exchange(token, request).await)
     }
 
-    /// Reads the entries of some classes. Each goes through `keep` as it arrives, on a thread of its own.
+    /// Reads the entries of some classes in one part. Each goes through `keep` as it arrives, on a thread of its own.
     pub async fn scan<T: Send + 'static>(
         &self,
         token: &SecretString,
         classes: &[Class],
+        part: &Part,
         keep: impl FnMut(Entry) -> T + Send + 'static,
     ) -> Result<Vec<T>, Error> {
-        let mut response = self.open(token, entries::of_classes(classes).0).await?;
+        let mut response = self.open(token, entries::in_part(classes, part).0).await?;
         let (sender, chunks) = Chunks::channel();
         let parser = tokio::task::spawn_blocking(move || scan::entries(chunks, keep));
         let mut length = 0;
@@ -133,7 +135,7 @@ impl Server {
             Body::Empty => builder,
             Body::Json(body) => builder.json(&body),
             Body::Image(image) => {
-                let part = Part::bytes(image.bytes).file_name("logo").mime_str(image.media_type)?;
+                let part = multipart::Part::bytes(image.bytes).file_name("logo").mime_str(image.media_type)?;
                 builder.multipart(Form::new().part("image", part))
             }
         };

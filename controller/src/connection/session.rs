@@ -3,7 +3,7 @@
 //! The client's types say which calls change something. A session can send those only through [`Session::execute`],
 //! which first checks that this replica still leads.
 
-use kaniward_client::kanidm::{Command, Query, Server};
+use kaniward_client::kanidm::{Command, Query, Server, parts::Part};
 use kaniward_directory::{Class, Entry};
 use secrecy::SecretString;
 
@@ -46,9 +46,10 @@ impl Session {
     pub async fn scan<T: Send + 'static>(
         &self,
         classes: &[Class],
+        part: &Part,
         keep: impl FnMut(Entry) -> T + Send + 'static,
     ) -> Result<Vec<T>, Error> {
-        Ok(self.server.scan(&self.token, classes, keep).await?)
+        Ok(self.server.scan(&self.token, classes, part, keep).await?)
     }
 
     /// Changes something, if this replica still leads.

@@ -92,7 +92,9 @@ impl Controller {
             trail::count_reverted(kanidm, false);
         }
         let max_identities = self.settings.max_identities;
-        let open = |connection| Directory::new(kanidm.clone(), connection, self.triggers.clone(), max_identities);
+        let open = |connection| {
+            Directory::new(kanidm.clone(), connection, self.index.clone(), self.triggers.clone(), max_identities)
+        };
         directories.insert(kanidm.clone(), connection.map(open).map(Arc::new));
         drop(directories);
         self.index.notify_all(|_, own| own == kanidm);

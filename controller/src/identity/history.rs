@@ -18,7 +18,7 @@ pub async fn begin(managed: &mut Managed<'_>, spec: &Spec) -> Result<Applied, Fa
 }
 
 fn extend(managed: &mut Managed<'_>, spec: &Spec) -> Ledger {
-    let Managed { pass, directory, key, desired, entry } = managed;
+    let Managed { pass, directory, key, desired, entry, .. } = managed;
     desired.follow_renames(|name| current_name(pass, directory, key, entry, name));
 
     let mut applied = key.record_of(&pass.identity).unwrap_or_default().applied;

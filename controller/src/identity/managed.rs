@@ -10,7 +10,11 @@ use kaniward_client::kanidm::attribute_name;
 use kaniward_directory::{Attribute, Desired, Entry};
 use serde_json::json;
 
-use super::{cache::Directory, pass::Pass, record::RecordKey};
+use super::{
+    cache::{Directory, Precedence},
+    pass::Pass,
+    record::RecordKey,
+};
 use crate::runtime::{conditions::Blocker, failure::Failure, finalizers};
 
 /// How many missing entries a pass looks for. A group may wait for thousands. Those that resources make are announced,
@@ -24,6 +28,7 @@ pub struct Managed<'a> {
     pub desired: Desired,
     /// The entry as it was last read. It is empty until the resource has claimed one.
     pub entry: Arc<Entry>,
+    pub _precedence: Option<Precedence>,
 }
 
 impl Managed<'_> {

@@ -1,16 +1,22 @@
 //! One change among many.
 
+use kaniward_client::kanidm::parts::{Part, Sample, divide};
+use kaniward_directory::Class;
 use kaniward_harness::until;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{applied, held, open_site};
-use crate::cluster::{RESYNC, Site, install, install_with};
+use crate::{
+    client::block_on,
+    cluster::{PODS, RESYNC, Site, install, install_with},
+};
 
 crate::tests![
     a_lock_and_an_edit_overtake_an_import,
     a_group_that_waits_for_many_keeps_a_member_that_was_made_in_kanidm,
     among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right,
+    the_parts_of_a_directory_have_each_entry_once,
     past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through,
 ];
 
@@ -99,6 +105,33 @@ fn among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right
     site.call(Method::DELETE, &path, None);
     site.await_resyncs(2);
     assert_ne!(token()["tokenId"], second["tokenId"]);
+}
+
+fn the_parts_of_a_directory_have_each_entry_once() {
+    let site = open_site("parts");
+    create_entries(
+        &site,
+        500,
+        |number| json!({"class": ["object", "account", "person"], "name": [format!("p.{number}-x")], "displayname": ["P"]}),
+    );
+    let client = site.client(PODS[0]).unwrap();
+    let session = client.login("idm_admin", &site.password("idm_admin").unwrap()).unwrap();
+    let names_in = |part: &Part| {
+        block_on(client.server.scan(&session.token, &Class::IDENTITIES, part, |entry| entry.name().to_owned())).unwrap()
+    };
+    let mut whole = names_in(&Part::default());
+    whole.sort();
+    assert!(whole.len() > 500);
+
+    // Names of one character give the longest filters that there can be.
+    let letters: Vec<_> = ('a'..='z').map(String::from).collect();
+    for (expected, limit) in [(&whole, 20), (&letters, 0)] {
+        let parts = divide(expected.iter().map(|name| Sample::new(name, 1)).collect(), limit);
+        let mut found: Vec<_> = parts.iter().flat_map(names_in).collect();
+        found.sort();
+        assert!(parts.len() > 20);
+        assert_eq!(found, whole);
+    }
 }
 
 fn past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through() {

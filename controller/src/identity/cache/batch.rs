@@ -2,7 +2,10 @@
 
 use std::sync::Mutex;
 
-use tokio::sync::{self, oneshot};
+use tokio::sync::{
+    self,
+    oneshot::{self, error::TryRecvError},
+};
 
 use crate::runtime::locked;
 
@@ -20,7 +23,16 @@ impl<T, R> Default for Batch<T, R> {
 
 impl<T, R> Batch<T, R> {
     /// `run` must return a result for each item, in order. Nothing if whoever took the item was cancelled.
-    pub async fn submit<F: Future<Output = Vec<R>>>(&self, item: T, run: impl FnOnce(Vec<T>) -> F) -> Option<R> {
+    pub async fn submit<F: Future<Output = Vec<R>>>(&self, item: T, run: impl Fn(Vec<T>) -> F) -> Option<R> {
+        self.submit_paced(item, || std::future::ready(usize::MAX), run).await
+    }
+
+    /// The same, but each request first waits for `room`, and has only as many of the oldest items as that says.
+    pub async fn submit_paced<G, F>(&self, item: T, room: impl Fn() -> G, run: impl Fn(Vec<T>) -> F) -> Option<R>
+    where
+        G: Future<Output = usize>,
+        F: Future<Output = Vec<R>>,
+    {
         let (sender, mut receiver) = oneshot::channel();
         locked(&self.queue).push((item, sender));
         let _sending = tokio::select! {
@@ -28,17 +40,25 @@ impl<T, R> Batch<T, R> {
             result = &mut receiver => return result.ok(),
             guard = self.sending.lock() => guard,
         };
-        // On another thread, the result may have come between those two polls.
-        if let Ok(result) = receiver.try_recv() {
-            return Some(result);
+        loop {
+            // This comes first, since on another thread the result may have come between those two polls.
+            match receiver.try_recv() {
+                Err(TryRecvError::Empty) => {}
+                result => return result.ok(),
+            }
+            let (items, senders) = self.take(room().await);
+            // It is boxed so that the hundreds of callers who only wait do not each hold room for it.
+            let results = Box::pin(run(items)).await;
+            for (sender, result) in senders.into_iter().zip(results) {
+                sender.send(result).ok();
+            }
         }
-        let (items, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *locked(&self.queue)).into_iter().unzip();
-        // It is boxed so that the hundreds of callers who only wait do not each hold room for it.
-        let results = Box::pin(run(items)).await;
-        for (sender, result) in senders.into_iter().zip(results) {
-            sender.send(result).ok();
-        }
-        receiver.try_recv().ok()
+    }
+
+    fn take(&self, most: usize) -> (Vec<T>, Vec<oneshot::Sender<R>>) {
+        let mut queue = locked(&self.queue);
+        let count = most.min(queue.len());
+        queue.drain(..count).unzip()
     }
 }
 
@@ -55,5 +75,20 @@ mod tests {
         };
         let results = futures::future::join_all((0..4).map(|item| batch.submit(item, run))).await;
         assert_eq!(results, [(0, 1), (1, 3), (2, 3), (3, 3)].map(Some));
+    }
+
+    #[tokio::test]
+    async fn a_paced_request_has_the_oldest_items_even_of_callers_who_have_gone() {
+        let batch = Batch::default();
+        let run = async |items: Vec<usize>| vec![items.clone(); items.len()];
+        for item in 0..3 {
+            locked(&batch.queue).push((item, oneshot::channel().0));
+        }
+        let room = async || {
+            tokio::task::yield_now().await;
+            2
+        };
+        let results = futures::future::join_all((3..6).map(|item| batch.submit_paced(item, room, run))).await;
+        assert_eq!(results, [[2, 3], [4, 5], [4, 5]].map(|items| Some(items.to_vec())));
     }
 }

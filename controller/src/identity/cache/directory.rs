@@ -7,11 +7,18 @@ use std::{
 
 use kaniward_api::identity::{KanidmKey, record::Record, reserved};
 use kaniward_directory::{Class, Entry, NewEntry};
-use kaniward_index::Identity;
+use kaniward_index::{Identity, Index, Lane};
 use tokio::time::Instant;
 
 use super::{
-    batch::Batch, manager, reads::Reads, search::RecycleBin, snapshot::Snapshot, turns::Turns, writes::NotCreated,
+    batch::Batch,
+    manager,
+    pace::Pace,
+    reads::Reads,
+    search::RecycleBin,
+    snapshot::Snapshot,
+    turns::{Precedence, Turns},
+    writes::NotCreated,
 };
 use crate::{
     connection::{Connection, Session},
@@ -32,10 +39,12 @@ pub struct Directory {
     pub kanidm: KanidmKey,
     pub connection: Connection,
     connected_at: Instant,
+    pub(super) index: Index,
     pub(super) triggers: Arc<Triggers>,
     pub(super) state: Arc<Mutex<State>>,
     pub(super) reads: Reads,
     pub(super) creates: Batch<NewEntry, Result<(), NotCreated>>,
+    pub(super) pace: Mutex<Pace>,
     pub(super) listings: Batch<Listing, Result<(), Failure>>,
     pub(super) turns: Turns,
     /// The setting of that name, which also bounds the copy.
@@ -70,15 +79,23 @@ pub(super) fn cancelled() -> Failure {
 }
 
 impl Directory {
-    pub fn new(kanidm: KanidmKey, connection: Connection, triggers: Arc<Triggers>, max_identities: usize) -> Self {
+    pub fn new(
+        kanidm: KanidmKey,
+        connection: Connection,
+        index: Index,
+        triggers: Arc<Triggers>,
+        max_identities: usize,
+    ) -> Self {
         Self {
             kanidm,
             connection,
             connected_at: Instant::now(),
+            index,
             triggers,
             state: Arc::default(),
             reads: Reads::default(),
             creates: Batch::default(),
+            pace: Mutex::new(Pace::new(Instant::now())),
             listings: Batch::default(),
             turns: Turns::default(),
             max_identities,
@@ -118,9 +135,14 @@ impl Directory {
         state.key.is_some() && !state.is_outdated
     }
 
+    /// Has bulk work give way to a pass in this lane, for as long as the result is held.
+    pub fn precedence(&self, lane: Lane) -> Option<Precedence> {
+        (!lane.is_bulk()).then(|| self.turns.precedence())
+    }
+
     /// Whether entries are being created in bulk.
     pub fn is_importing(&self) -> bool {
-        self.turns.is_importing()
+        locked(&self.pace).is_importing(Instant::now())
     }
 
     /// Whether the connection is so new that what was written to another server may not have been replicated here.

@@ -3,7 +3,9 @@
 mod batch;
 mod directory;
 mod fragments;
+mod full_search;
 mod manager;
+mod pace;
 mod pause;
 mod reads;
 mod search;
@@ -14,4 +16,5 @@ mod writes;
 
 pub use directory::Directory;
 pub use search::RecycleBin;
+pub use turns::Precedence;
 pub use writes::NotCreated;

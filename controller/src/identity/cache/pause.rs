@@ -17,7 +17,7 @@ pub struct Pause(Mutex<Option<(Instant, Failure)>>);
 
 impl Pause {
     /// Runs a read, unless the last one has just failed.
-    pub async fn guard(&self, read: impl Future<Output = Result<(), Error>>) -> Result<(), Failure> {
+    pub async fn guard<T>(&self, read: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {
         let last_failure = locked(&self.0).clone();
         if let Some((_, failure)) = last_failure.filter(|(until, _)| Instant::now() < *until) {
             return Err(failure);
@@ -26,7 +26,7 @@ impl Pause {
         let pause = if matches!(outcome, Err(Error::Precondition(_))) { LONG_PAUSE } else { PAUSE };
         // Even a refusal counts as transient, since no resource can be judged without the copy.
         let outcome = outcome.map_err(|error| Failure::Transient(format!("Cannot read from Kanidm: {error}")));
-        *locked(&self.0) = outcome.clone().err().map(|failure| (Instant::now() + pause, failure));
+        *locked(&self.0) = outcome.as_ref().err().map(|failure| (Instant::now() + pause, failure.clone()));
         outcome
     }
 }

@@ -5,12 +5,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kaniward_api::identity::reserved::RECORD_KEY;
-use kaniward_directory::Class;
-use kaniward_index::Lane;
+use kaniward_client::kanidm::parts::Sample;
+use kaniward_directory::{Attribute, Class, Entry};
+use kaniward_index::{Lane, weight_with};
 
 use super::{
     batch::Batch,
     directory::{Directory, cancelled},
+    full_search::FullSearch,
     pause::Pause,
     search::{self, Found, RecycleBin, Scope},
     snapshot::Delta,
@@ -38,7 +40,7 @@ enum Part {
 impl Directory {
     /// Makes sure that the copy is no older than the last resync, and returns the key that signs records.
     pub async fn load(&self) -> Result<RecordKey, Failure> {
-        let run = async |callers: Vec<()>| vec![self.reads.full_pause.guard(self.read_all()).await; callers.len()];
+        let run = async |callers: Vec<()>| vec![self.read_all().await; callers.len()];
         if !locked(&self.state).is_current {
             let outcome = self.reads.full.submit((), run).await.unwrap_or_else(|| Err(cancelled()));
             locked(&self.state).is_outdated = outcome.is_err();
@@ -121,17 +123,23 @@ impl Directory {
         Ok(())
     }
 
-    async fn read_all(&self) -> Result<(), Error> {
+    async fn read_all(&self) -> Result<(), Failure> {
         if locked(&self.state).is_current {
             return Ok(());
         }
-        let key = search::record_key(&self.connection.operator).await?;
+        let key = self.reads.full_pause.guard(search::record_key(&self.connection.operator)).await?;
         let failed_views = {
             let mut state = locked(&self.state);
             state.snapshot.begin_full_search();
             state.failed_views
         };
-        let found = self.search(Scope::All { max_identities: self.max_identities }).await?;
+        let search = FullSearch::new(&self.turns, self.max_identities, self.expected_entries());
+        let found = self.reads.full_pause.guard(self.search(Scope::All(&search))).await?;
+        if search.is_divided() {
+            // An entry that was renamed from one part into another must not pass for deleted.
+            let missed = locked(&self.state).snapshot.missing_from(&found.entries);
+            self.refresh(missed).await?;
+        }
         let with_credential = found.entries.iter().filter(|entry| {
             entry.is(Class::ConfidentialClient) || search::is_users_service_account(entry, &self.kanidm.name)
         });
@@ -153,6 +161,20 @@ impl Directory {
             self.fire_triggers(&delta);
         }
         Ok(())
+    }
+
+    /// What a full read is likely to find: what the last one did, or else what the resources ask for.
+    fn expected_entries(&self) -> Vec<Sample> {
+        if locked(&self.state).key.is_none() {
+            return self
+                .index
+                .weights(&self.kanidm)
+                .iter()
+                .map(|(key, weight)| Sample::new(key.name(), *weight))
+                .collect();
+        }
+        let sample = |entry: &Arc<Entry>| Sample::new(entry.name(), weight_with(entry.all(Attribute::Member).len()));
+        locked(&self.state).snapshot.entries().map(sample).collect()
     }
 
     async fn search(&self, scope: Scope<'_>) -> Result<Found, Error> {

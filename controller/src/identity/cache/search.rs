@@ -10,7 +10,10 @@ use kaniward_client::kanidm::{
 };
 use kaniward_directory::{Attribute, Class, Entry};
 
-use super::fragments;
+use super::{
+    fragments,
+    full_search::{FullSearch, Share},
+};
 use crate::{
     connection::{Connection, Session},
     identity::record::RecordKey,
@@ -20,17 +23,13 @@ use crate::{
 /// A login session gets at most 1,024 results, unless an account policy says otherwise.
 const MAX_ACCOUNTS_AT_ONCE: usize = 1000;
 
-/// How much of a directory is kept for each identity that is allowed. A person takes a third of that.
-const BYTES_PER_IDENTITY: usize = 2048;
-
 /// The name of each entry in the recycle bin, by UUID.
 pub type RecycleBin = HashMap<String, String>;
 
 /// Which entries to read.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Scope<'a> {
-    /// Every one, unless they take more room than this many identities may.
-    All { max_identities: usize },
+    All(&'a FullSearch<'a>),
     /// Those with these names or UUIDs.
     Ids(&'a [String]),
 }
@@ -42,16 +41,14 @@ pub struct Found {
 }
 
 /// Reads entries as the operator, and adds what only `idm_admin` sees of them. `kanidm` is the Kanidm's name.
-///
-/// `share` puts an entry into the form in which it is kept.
 pub async fn entries(
     connection: &Connection,
     kanidm: &str,
     scope: Scope<'_>,
-    share: impl Fn(Entry) -> Arc<Entry> + Send + 'static,
+    share: impl Share,
 ) -> Result<Found, Error> {
     let mut entries = match scope {
-        Scope::All { max_identities } => all(&connection.operator, max_identities, share).await?,
+        Scope::All(search) => search.run(&connection.operator, share).await?,
         Scope::Ids(ids) => with_ids(&connection.operator, ids).await?.into_iter().map(share).collect(),
     };
     let managers_view_error = match add_managers_view(connection, kanidm, scope, &mut entries).await {
@@ -61,28 +58,6 @@ pub async fn entries(
         Err(error) => return Err(error),
     };
     Ok(Found { entries, managers_view_error })
-}
-
-/// The operator has an API token, for which Kanidm has no limit on the number of results. So the limit is ours.
-async fn all(
-    operator: &Session,
-    max_identities: usize,
-    share: impl Fn(Entry) -> Arc<Entry> + Send + 'static,
-) -> Result<Vec<Arc<Entry>>, Error> {
-    let mut room = Some(max_identities.saturating_mul(BYTES_PER_IDENTITY));
-    let keep = move |entry| {
-        let entry = share(entry);
-        room = room.and_then(|room| room.checked_sub(entry.bytes()));
-        room.map(|_| entry)
-    };
-    let kept = operator.scan(&Class::IDENTITIES, keep).await?;
-    let count = kept.len();
-    kept.into_iter().collect::<Option<_>>().ok_or_else(|| {
-        Error::Precondition(format!(
-            "its {count} entries need more memory than maxIdentities: {max_identities} allows. Raise that chart value, \
-             and the memory limit with it"
-        ))
-    })
 }
 
 /// Whether an entry is a service account that is neither Kanidm's own nor Kaniward's.

@@ -83,12 +83,18 @@ impl Snapshot {
         self.newer = Some(HashSet::new());
     }
 
+    /// The UUIDs of the entries that it has not found, and that no other search has settled meanwhile.
+    pub fn missing_from(&self, found: &[Arc<Entry>]) -> Vec<String> {
+        let present: HashSet<_> = found.iter().map(|entry| entry.uuid()).collect();
+        let is_settled = |uuid: &str| self.newer.as_ref().is_some_and(|newer| newer.contains(uuid));
+        let is_missing = |uuid: &&str| !present.contains(uuid) && !is_settled(uuid);
+        self.entries().map(|entry| entry.uuid()).filter(is_missing).map(str::to_owned).collect()
+    }
+
     /// Takes its result. What the other searches have found meanwhile stays.
     pub fn end_full_search(&mut self, mut found: Vec<Arc<Entry>>) -> Delta {
+        let gone = self.missing_from(&found);
         let newer = self.newer.take().unwrap_or_default();
-        let present: HashSet<_> = found.iter().map(|entry| entry.uuid()).collect();
-        let is_gone = |uuid: &&str| !present.contains(uuid) && !newer.contains(*uuid);
-        let gone: Vec<_> = self.entries().map(|entry| entry.uuid()).filter(is_gone).map(str::to_owned).collect();
         found.retain(|entry| {
             let is_known = self.get(entry.uuid()).is_some_and(|known| Arc::ptr_eq(known, entry));
             !is_known && !newer.contains(entry.uuid()) && !newer.contains(entry.name())

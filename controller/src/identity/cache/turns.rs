@@ -1,79 +1,58 @@
-//! The order in which writes go to one Kanidm.
+//! The order in which writes, and the parts of a full read, go to one Kanidm.
 //!
-//! Kanidm writes one at a time. With the queues here instead of there, a lock or an edit waits for at most one write of
+//! Kanidm writes one at a time. With the queues here instead of there, a lock or an edit waits for at most one request of
 //! an import or a resync.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use kaniward_index::Lane;
 use tokio::{
-    sync,
-    time::{Instant, sleep_until},
+    sync::{self, watch},
+    time::timeout,
 };
 
 use crate::runtime::locked;
 
-/// The longest rest between two requests that create entries.
-const MAX_REST: Duration = Duration::from_secs(2);
-/// This many new entries within [`IMPORT_WINDOW`] are an import.
-const IMPORT_SIZE: usize = 100;
-const IMPORT_WINDOW: Duration = Duration::from_secs(30);
+/// The longest that a bulk request gives way, so that a stream of edits cannot stop the resync.
+const MAX_GIVE_WAY: Duration = Duration::from_millis(500);
+
+/// While one is held, bulk requests give way. An edit takes several requests, and each would wait behind one of theirs.
+pub type Precedence = watch::Receiver<()>;
 
 #[derive(Default)]
 pub struct Turns {
     lanes: Mutex<HashMap<Lane, Arc<sync::Mutex<()>>>>,
     bulk: sync::Mutex<()>,
-    rest_until: Mutex<Option<Instant>>,
-    /// When each of the last entries was created, the oldest first.
-    created: Mutex<VecDeque<Instant>>,
+    /// Nothing is sent. It is closed while nobody has precedence.
+    urgent: watch::Sender<()>,
 }
 
 impl Turns {
-    /// Runs a write after the earlier ones of its lane. The bulk lanes also take turns with one another.
-    pub async fn take<T>(&self, lane: Lane, write: impl Future<Output = T>) -> T {
+    /// Runs a request after the earlier ones of its lane. The bulk lanes also take turns with one another.
+    pub async fn take<T>(&self, lane: Lane, request: impl Future<Output = T>) -> T {
         let queue = locked(&self.lanes).entry(lane).or_default().clone();
         let _turn = queue.lock().await;
-        let _bulk_turn = if lane.is_bulk() { Some(self.bulk.lock().await) } else { None };
-        write.await
-    }
-
-    /// Runs a write that creates `count` entries, after a rest as long as the last one took.
-    ///
-    /// That leaves Kanidm half of its time for logins and edits, and makes the next batch larger.
-    pub async fn take_to_create<T>(&self, count: usize, write: impl Future<Output = T>) -> T {
-        let rest_until = *locked(&self.rest_until);
-        if let Some(deadline) = rest_until {
-            sleep_until(deadline).await;
+        if !lane.is_bulk() {
+            return request.await;
         }
-        let timed = async {
-            let start = Instant::now();
-            (write.await, start.elapsed())
-        };
-        let (outcome, took) = self.take(Lane::Creation, timed).await;
-        let now = Instant::now();
-        *locked(&self.rest_until) = Some(now + took.min(MAX_REST));
-        let mut created = locked(&self.created);
-        created.extend(std::iter::repeat_n(now, count));
-        let surplus = created.len().saturating_sub(IMPORT_SIZE);
-        created.drain(..surplus);
-        outcome
+        let _bulk_turn = self.bulk.lock().await;
+        timeout(MAX_GIVE_WAY, self.urgent.closed()).await.ok();
+        request.await
     }
 
-    /// Whether many entries have just been created, so that more are likely to follow.
-    pub fn is_importing(&self) -> bool {
-        let created = locked(&self.created);
-        created.len() == IMPORT_SIZE && created.front().is_some_and(|oldest| oldest.elapsed() < IMPORT_WINDOW)
+    pub fn precedence(&self) -> Precedence {
+        self.urgent.subscribe()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use futures::future::join_all;
-    use tokio::time::sleep;
+    use tokio::time::{Instant, sleep};
 
     use super::*;
 
@@ -96,16 +75,17 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn creates_rest_in_between_and_are_an_import_only_while_many_are_recent() {
+    async fn a_bulk_request_gives_way_until_an_edit_ends_but_not_for_ever() {
         let turns = Turns::default();
-        let start = Instant::now();
-        turns.take_to_create(IMPORT_SIZE - 1, async { sleep(WRITE).await }).await;
-        assert!(!turns.is_importing());
-        turns.take_to_create(1, async { sleep(WRITE).await }).await;
-        assert_eq!(start.elapsed(), 3 * WRITE);
-        assert!(turns.is_importing());
-        sleep(IMPORT_WINDOW).await;
-        turns.take_to_create(1, async {}).await;
-        assert!(!turns.is_importing());
+        for (edit_takes, expected) in [(MAX_GIVE_WAY / 2, MAX_GIVE_WAY / 2), (9 * MAX_GIVE_WAY, MAX_GIVE_WAY)] {
+            let start = Instant::now();
+            let precedence = turns.precedence();
+            let edit = async move {
+                sleep(edit_takes).await;
+                drop(precedence);
+            };
+            let (waited, ()) = tokio::join!(turns.take(Lane::Resync, async { start.elapsed() }), edit);
+            assert_eq!(waited, expected);
+        }
     }
 }

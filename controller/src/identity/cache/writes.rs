@@ -1,12 +1,9 @@
 //! The writes to one Kanidm's directory.
 
-use kaniward_client::kanidm::{
-    Command,
-    entries::{self, CREATES_PER_REQUEST},
-    groups,
-};
+use kaniward_client::kanidm::{Command, entries, groups};
 use kaniward_directory::{Attribute, Class, NewEntry};
 use kaniward_index::Lane;
+use tokio::time::{Instant, sleep_until};
 
 use super::directory::{Directory, cancelled};
 use crate::{
@@ -39,7 +36,12 @@ impl Directory {
     /// Creates an entry, in one request with any others that are waiting.
     pub async fn create(&self, entry: NewEntry) -> Result<(), NotCreated> {
         let run = async |entries: Vec<NewEntry>| self.create_all(&entries).await;
-        let outcome = self.creates.submit(entry, run).await;
+        let room = async || {
+            let next_at = locked(&self.pace).next_at;
+            sleep_until(next_at).await;
+            locked(&self.pace).size
+        };
+        let outcome = self.creates.submit_paced(entry, room, run).await;
         outcome.unwrap_or_else(|| Err(NotCreated { failure: cancelled(), is_uuid_taken: false }))
     }
 
@@ -75,10 +77,9 @@ impl Directory {
     /// One bad entry fails a whole request, so a refused request is halved until that entry stands alone.
     async fn create_all(&self, entries: &[NewEntry]) -> Vec<Result<(), NotCreated>> {
         let mut outcomes = vec![];
-        let mut parts: Vec<_> = entries.chunks(CREATES_PER_REQUEST).rev().collect();
+        let mut parts = vec![entries];
         while let Some(part) = parts.pop() {
-            let request = Box::pin(self.connection.operator.execute(entries::create(part)));
-            match self.turns.take_to_create(part.len(), request).await.map_err(NotCreated::from) {
+            match self.turns.take(Lane::Creation, Box::pin(self.create_timed(part))).await.map_err(NotCreated::from) {
                 Err(NotCreated { failure: Failure::Blocked(_), .. }) if part.len() > 1 => {
                     parts.extend(part.chunks(part.len().div_ceil(2)).rev());
                 }
@@ -86,5 +87,12 @@ impl Directory {
             }
         }
         outcomes
+    }
+
+    async fn create_timed(&self, entries: &[NewEntry]) -> Result<(), Error> {
+        let start = Instant::now();
+        self.connection.operator.execute(entries::create(entries)).await?;
+        locked(&self.pace).note(entries.len(), start.elapsed(), Instant::now());
+        Ok(())
     }
 }

@@ -63,7 +63,8 @@ pub async fn claim<'a>(
         pass.memory.refusals = Refusals::default();
     }
 
-    let mut managed = Managed { pass, directory, key, desired, entry: Arc::default() };
+    let precedence = directory.precedence(pass.lane);
+    let mut managed = Managed { pass, directory, key, desired, entry: Arc::default(), _precedence: precedence };
     // The cache may be a resync old, which is too old to judge anything new by.
     if is_triggered || identity.status.observed_generation != identity.metadata.generation {
         managed.refresh().await?;
