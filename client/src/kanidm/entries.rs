@@ -16,8 +16,10 @@ use super::{
 
 /// The most ids for one [`with_ids`]. Kanidm allows 32 elements in a filter.
 pub const IDS_PER_SEARCH: usize = 28;
-/// The most entries for one [`create`]. Each has 1 KiB of Kanidm's 256 KiB for a request.
-pub const CREATES_PER_REQUEST: usize = 256;
+/// The most entries for one [`create`]. Each has 2 KiB of Kanidm's 256 KiB for a request.
+///
+/// Among 100,000 persons they keep Kanidm from other writes for a second, of which any request takes 0.4 s.
+pub const CREATES_PER_REQUEST: usize = 128;
 /// With names of 64 characters, this stays inside Kanidm's 256 KiB for a request.
 pub const MODIFICATIONS_PER_REQUEST: usize = 1000;
 /// A search may return the whole directory.

@@ -14,7 +14,7 @@ use kaniward_index::{Key, Lane, Notice};
 
 /// How many passes of a line run at once. Their reads and creates are batched, so this is also how large a batch gets.
 const CONCURRENCY: usize = 64;
-/// The same for new persons. Each request that creates any costs Kanidm a rewrite of its list of all persons.
+/// The same for new persons: enough to fill one request to Kanidm while another is under way.
 const IMPORT_CONCURRENCY: usize = 256;
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -139,7 +139,7 @@ fn past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through() {
     applied(&site.kubectl, &site.person("leaver", &json!({})));
     create_entries(
         &site,
-        1000,
+        2000,
         |number| json!({"class": ["object", "account", "person"], "name": [format!("p{number}")], "displayname": ["P"]}),
     );
     site.alone(|site, operator| {

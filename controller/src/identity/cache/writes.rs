@@ -1,6 +1,10 @@
 //! The writes to one Kanidm's directory.
 
-use kaniward_client::kanidm::{Command, entries, groups};
+use kaniward_client::kanidm::{
+    Command,
+    entries::{self, CREATES_PER_REQUEST},
+    groups,
+};
 use kaniward_directory::{Attribute, Class, NewEntry};
 use kaniward_index::Lane;
 use tokio::time::{Instant, sleep_until};
@@ -39,7 +43,7 @@ impl Directory {
         let room = async || {
             let next_at = locked(&self.pace).next_at;
             sleep_until(next_at).await;
-            locked(&self.pace).size
+            CREATES_PER_REQUEST
         };
         let outcome = self.creates.submit_paced(entry, room, run).await;
         outcome.unwrap_or_else(|| Err(NotCreated { failure: cancelled(), is_uuid_taken: false }))
