@@ -78,6 +78,8 @@ fn kaniops_samples_converge_in_the_worst_order_and_then_nothing_is_written() {
     let mut requests = site.requests().split_off(seen);
     assert!(requests.iter().any(|request| request == "POST /v1/raw/search"), "{requests:?}");
     requests.retain(|request| !request.starts_with("GET") && request != "POST /v1/raw/search");
+    // The agent writes its heartbeat on a clock of its own.
+    requests.retain(|request| !(request.starts_with("PUT /v1/group/kaniward-") && request.contains("-beat-")));
     assert_eq!((requests, versions()), (vec![], before));
 }
 
