@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use kaniward_api::rules::syntax::is_uuid;
 use kaniward_directory::{Attribute, Change, Class, Entry, Map, NewEntry};
 use reqwest::Method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
@@ -49,11 +49,10 @@ pub fn of_classes(classes: &[Class]) -> Query<Vec<Entry>> {
 
 /// Those of them that are in one part. Kanidm refuses any but the default part if it has more than 16,384.
 pub(super) fn in_part(classes: &[Class], part: &Part) -> Query<Vec<Entry>> {
-    let contains = |character: &char| json!({"cnt": [attribute_name(Attribute::Name), character]});
     let mut terms = vec![json!({"or": classes.iter().copied().map(has_class).collect::<Vec<_>>()})];
-    terms.extend(part.with.iter().map(contains));
+    terms.extend(part.with.iter().map(name_contains));
     if !part.without.is_empty() {
-        terms.push(json!({"andnot": {"or": part.without.iter().map(contains).collect::<Vec<_>>()}}));
+        terms.push(json!({"andnot": {"or": part.without.iter().map(name_contains).collect::<Vec<_>>()}}));
     }
     match &terms[..] {
         [only] => search(only),
@@ -69,8 +68,7 @@ pub fn with_ids(ids: &[String]) -> Query<Vec<Entry>> {
 
 /// The entries of one class whose names contain any of at most [`IDS_PER_SEARCH`] texts.
 pub fn with_names_containing(class: Class, texts: &[&str]) -> Query<Vec<Entry>> {
-    let contains = |text| json!({"cnt": [attribute_name(Attribute::Name), text]});
-    search(&json!({"and": [has_class(class), {"or": texts.iter().map(contains).collect::<Vec<_>>()}]}))
+    search(&json!({"and": [has_class(class), {"or": texts.iter().map(name_contains).collect::<Vec<_>>()}]}))
 }
 
 /// The mails to an address that Kanidm still keeps, sent or not. Their content is not read.
@@ -163,6 +161,10 @@ fn search(filter: &Value) -> Query<Vec<Entry>> {
     let request =
         Request { timeout: Some(SEARCH_TIMEOUT), ..Request::post("/v1/raw/search", json!({"filter": filter})) };
     Query(request, |reply| Ok(wire::entries(reply?.json::<Found>()?.entries)))
+}
+
+fn name_contains(text: impl Serialize) -> Value {
+    json!({"cnt": [attribute_name(Attribute::Name), text]})
 }
 
 fn has_class(class: Class) -> Value {

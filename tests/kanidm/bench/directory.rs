@@ -1,7 +1,6 @@
 //! A large directory from Git: its import, one edit meanwhile and afterwards, an idle resync, and a new leader.
 //!
-//! `KANIWARD_BENCH_PERSONS` is its size. The baseline is the same directory with 1,000 persons. After a run with
-//! `KANIWARD_E2E_KEEP`, `KANIWARD_BENCH_NAMESPACE` takes that run's directory in place of importing another.
+//! `KANIWARD_BENCH_PERSONS` is its size. The baseline is the same directory with 1,000 persons.
 
 use std::{
     thread::{self, sleep},
@@ -9,7 +8,7 @@ use std::{
 };
 
 use kaniward_api::identity::Kind;
-use kaniward_harness::{Kubectl, until};
+use kaniward_harness::Kubectl;
 use reqwest::Method;
 use serde_json::json;
 
@@ -27,10 +26,7 @@ pub fn directory() {
     let size = std::env::var("KANIWARD_BENCH_PERSONS").map_or(quick_or(5000, 100_000), |size| size.parse().unwrap());
     let operator = Site::operator();
     install_as_released(operator);
-    let site = match std::env::var("KANIWARD_BENCH_NAMESPACE") {
-        Ok(namespace) => resume(operator, &namespace),
-        Err(_) => measure_import(size),
-    };
+    let site = measure_import(size);
     let client = site.client(PODS[0]).unwrap();
     let mut editor = Editor::new(&site, &client);
 
@@ -43,14 +39,12 @@ pub fn directory() {
     resident::watch("during an idle resync", || idle::print_resync(&site));
     resident::print("after it", resident::REPLICAS);
     resident::print("the agents", resident::AGENTS);
-    let stem = format!("more{}-", std::process::id());
     thread::scope(|scope| {
-        let importer = scope.spawn(|| timed(|| load::create_persons(&site, &stem, size / 25)));
+        let importer = scope.spawn(|| timed(|| load::create_persons(&site, "more", size / 25)));
         editor.measure(&format!("an edit while {} more come", size / 25), || importer.is_finished());
         println!("they are ready after                     {:.0?}", importer.join().unwrap());
     });
     change_leader(operator, &mut editor);
-    println!("the namespace is {}", site.kubectl.namespace);
     // Deleting it would take as long as the import, and the lab is about to be stopped.
     site.keep();
 }
@@ -62,19 +56,6 @@ fn measure_import(size: usize) -> Site {
     let site = open_site("bench-directory");
     let each = resident::watch("during the import", || timed(|| import(&site, size)).div_f64(float(size)));
     println!("a person among {size:<25} {each:.1?}  {:.2}x", each.div_duration_f64(baseline));
-    site
-}
-
-/// Takes up the directory that an earlier run has kept, with the replicas and the agent of this one.
-fn resume(operator: &Kubectl, namespace: &str) -> Site {
-    operator.run("rollout restart deployment/kaniward").unwrap();
-    let time = timed(|| drop(operator.run("rollout status deployment/kaniward").unwrap()));
-    println!("both replicas are replaced after         {time:.0?}");
-    let site = Site::in_namespace(operator.within(namespace));
-    site.run(&format!("delete pod {}", PODS[0]));
-    until("the server", || site.has_person(PODS[0], "p1")).unwrap();
-    site.await_ready();
-    site.await_resyncs(0);
     site
 }
 

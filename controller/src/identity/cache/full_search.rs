@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use kaniward_client::kanidm::parts::{self, Part, Sample};
-use kaniward_directory::{Class, Entry};
+use kaniward_directory::{
+    Class, Entry,
+    built_in::{ALL_ACCOUNTS, ALL_PERSONS},
+};
 use kaniward_index::Lane;
 use tokio::time::sleep;
 use tracing::warn;
@@ -18,14 +21,14 @@ const PART_WEIGHT: usize = 2000;
 /// Kanidm's time for others after each part.
 const REST: Duration = Duration::from_millis(100);
 /// Kanidm's own groups of everybody. They are slow to read, though we keep none of their members.
-const DYNAMIC_GROUPS: [&str; 2] = ["idm_all_persons", "idm_all_accounts"];
+const DYNAMIC_GROUPS: [&str; 2] = [ALL_PERSONS, ALL_ACCOUNTS];
 /// How much of a directory is kept for each identity that is allowed. A person takes a fifth of that.
 const BYTES_PER_IDENTITY: usize = 2048;
 
 pub struct FullSearch<'a> {
     turns: &'a Turns,
     max_identities: usize,
-    /// None if one search is to read everything.
+    /// Empty if one search is to read everything.
     parts: Vec<Part>,
 }
 
