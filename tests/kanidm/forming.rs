@@ -4,7 +4,10 @@ use kaniward_certs::Certificate;
 use kaniward_harness::{TestCertificate, eventually, until};
 use serde_json::json;
 
-use crate::cluster::{ADMIN_SECRET, IDM, PODS, Site, adopting, merged, replicas, while_operator_is_down};
+use crate::{
+    cluster::{ADMIN_SECRET, IDM, PODS, Site, adopting, merged, replicas},
+    operator::while_operator_is_down,
+};
 
 crate::tests![
     three_servers_form_one_domain,

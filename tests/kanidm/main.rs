@@ -21,6 +21,7 @@ mod lifecycle;
 mod node;
 mod nodes;
 mod operating;
+mod operator;
 mod platforms;
 mod proxied;
 mod radius;
@@ -76,7 +77,7 @@ const SOAKS: [&str; 11] = [
 
 fn main() {
     let server = ("KANIDMD", "set KANIDMD to a Kanidm server binary");
-    let cluster = (cluster::KUBECONFIG, "needs a cluster with a node; run tests/lab/e2e");
+    let cluster = (operator::KUBECONFIG, "needs a cluster with a node; run tests/lab/e2e");
     let lab = (lab::VARIABLE, "needs the lab's network and volumes; run tests/lab/e2e");
     let older = (upgrading::OLDER_IMAGE, "needs the previous minor of Kanidm; run tests/lab/e2e with KANIDMD_OLDER");
     let ldap = (backups::ldif::LDAPMODIFY, "needs the lab and OpenLDAP's ldapmodify; run tests/lab/e2e");

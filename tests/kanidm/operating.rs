@@ -5,8 +5,9 @@ use kaniward_harness::{NAMESPACE, helm, repository, until};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{IDM, PODS, RESYNC, Site, install, minor, replicas},
+    cluster::{IDM, PODS, Site, minor, replicas},
     identities::applied,
+    operator::{RESYNC, install},
 };
 
 crate::tests![the_commands_work_on_a_running_kanidm; alone: a_kanidm_outlasts_an_uninstall_and_a_plain_install_takes_it_up];

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use crate::{
     backups::bucket::{Bucket, NIGHTLY, schedule},
-    cluster::{PODS, RESYNC, Site, install, install_with, merged, replicas},
+    cluster::{PODS, Site, merged, replicas},
     identities::{applied, mail::links_mailed_to},
+    operator::{RESYNC, install, install_with},
 };
 
 crate::tests![;

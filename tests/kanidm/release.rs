@@ -9,8 +9,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{self, IDM, PODS, RESYNC, Site, merged},
+    cluster::{IDM, PODS, Site, merged},
     identities::{applied, credentials::CLIENT_SECRET, ready, target},
+    operator::{self, RESYNC},
 };
 
 crate::tests![what_the_last_release_stored_is_whole_and_restorable_after_an_upgrade];
@@ -27,7 +28,7 @@ const CREDENTIALS: [(&str, &str); 4] = [
 ];
 
 fn what_the_last_release_stored_is_whole_and_restorable_after_an_upgrade() {
-    let operator = cluster::kubectl();
+    let operator = operator::kubectl();
     let chart = PathBuf::from(std::env::var_os(SOURCE).unwrap()).join("charts/kaniward");
     let image = "--set=image.repository=lab.local/kaniward,image.tag=released";
     helm(&operator, ["install", NAMESPACE, chart.to_str().unwrap(), image, "--create-namespace", "--wait"]).unwrap();
@@ -67,7 +68,7 @@ fn what_the_last_release_stored_is_whole_and_restorable_after_an_upgrade() {
     let servers = || [PODS[0], PODS[1]].map(|pod| (site.pod_uid(pod), site.starts(pod)));
     let credentials = || CREDENTIALS.map(|(name, key)| site.secret(name, key));
     let before = (site.domain(), servers(), credentials());
-    cluster::install(&operator, RESYNC);
+    operator::install(&operator, RESYNC);
     site.await_condition("DirectorySynced", "Synced");
     site.await_ready();
     site.await_resyncs(1);

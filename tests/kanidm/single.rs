@@ -3,7 +3,10 @@
 use kaniward_harness::{TestCertificate, eventually, until};
 use serde_json::json;
 
-use crate::cluster::{ADMIN_SECRET, IDM, IMAGE, Site, adopting, while_operator_is_down};
+use crate::{
+    cluster::{ADMIN_SECRET, IDM, IMAGE, Site, adopting},
+    operator::while_operator_is_down,
+};
 
 crate::tests![
     the_admin_secret_logs_in_and_deleting_it_resets_the_passwords,

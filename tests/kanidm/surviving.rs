@@ -13,8 +13,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{PODS, Site, while_operator_is_down},
+    cluster::{PODS, Site},
     identities::{applied, open_site, target},
+    operator::while_operator_is_down,
 };
 
 crate::tests![

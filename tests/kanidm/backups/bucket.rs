@@ -5,7 +5,10 @@ use std::ops::Deref;
 use kaniward_harness::{Minio, repository};
 use serde_json::{Value, json};
 
-use crate::cluster::{LAB_NODE, LOGO_HOST, Site, merged};
+use crate::{
+    cluster::{Site, merged},
+    operator::{LAB_NODE, LOGO_HOST},
+};
 
 pub const MASTER_KEY: &str = "0123456789abcdef0123456789abcdef";
 pub const VAULT: &str = "kbr/vault";

@@ -6,7 +6,10 @@ use kaniward_harness::{Minio, Reply, Scratch, tools::find_store_tool, until};
 use serde_json::{Value, json};
 
 use super::bucket::{Bucket, NIGHTLY, VAULT, schedule};
-use crate::cluster::{PODS, Site, replicas, while_operator_is_down};
+use crate::{
+    cluster::{PODS, Site, replicas},
+    operator::while_operator_is_down,
+};
 
 crate::tests![
     a_schedule_backs_up_drills_and_prunes_and_says_what_fails,

@@ -6,8 +6,9 @@ use serde_json::json;
 use super::{idle, install_as_released, load, quick_or, resident, timed};
 use crate::{
     client::block_on,
-    cluster::{self, Site, install},
+    cluster::Site,
     identities::open_site,
+    operator::{self, install},
 };
 
 pub fn accounts() {
@@ -22,5 +23,5 @@ pub fn accounts() {
     for _ in 0..2 {
         resident::watch("meanwhile", || idle::print_resync(&site));
     }
-    install(operator, cluster::RESYNC);
+    install(operator, operator::RESYNC);
 }

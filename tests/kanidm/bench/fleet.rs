@@ -10,7 +10,10 @@ use std::{
 use serde_json::json;
 
 use super::{editor::Editor, idle, install_as_released, print_percentiles, quick_or, resident, timed};
-use crate::cluster::{self, IDM, PODS, Site, install};
+use crate::{
+    cluster::{IDM, PODS, Site},
+    operator::{self, install},
+};
 
 pub fn fleet() {
     let count: u8 = quick_or(10, 50);
@@ -45,7 +48,7 @@ pub fn fleet() {
     signal("STOP", &processes);
     measure(&format!("{} hang", hanging.len()), &first, &mut editor);
     signal("CONT", &processes);
-    install(operator, cluster::RESYNC);
+    install(operator, operator::RESYNC);
 }
 
 /// Times changes to a Kanidm and to a person in it, for two of its resyncs.

@@ -13,10 +13,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    client::block_on,
-    cluster::{KUBECONFIG, Site},
-};
+use crate::{client::block_on, cluster::Site, operator::KUBECONFIG};
 
 pub async fn api(site: &Site, resource: &ApiResource) -> Api<DynamicObject> {
     let kubeconfig = Kubeconfig::read_from(std::env::var(KUBECONFIG).unwrap()).unwrap();

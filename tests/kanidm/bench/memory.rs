@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{
     client::block_on,
-    cluster::{self, Site, install},
+    cluster::Site,
     identities::open_site,
+    operator::{self, install},
 };
 
 pub fn memory() {
@@ -44,7 +45,7 @@ pub fn memory() {
             }
         });
     }
-    install(operator, cluster::RESYNC);
+    install(operator, operator::RESYNC);
 }
 
 fn churn(site: &Site, stem: &str) {

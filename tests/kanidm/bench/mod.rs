@@ -18,7 +18,7 @@ use kaniward_harness::Kubectl;
 use self::{
     accounts::accounts, directory::directory, fleet::fleet, memory::memory, persons::persons, servers::servers,
 };
-use crate::cluster::install_with;
+use crate::operator::install_with;
 
 crate::tests![servers, persons, directory, accounts, fleet, memory];
 

@@ -10,8 +10,9 @@ use serde_json::json;
 use super::{idle, install_as_released, load, report, runs, timed};
 use crate::{
     client::block_on,
-    cluster::{self, PODS, Site, install},
+    cluster::{PODS, Site},
     identities::open_site,
+    operator::{self, install},
 };
 
 const COUNT: usize = 1000;
@@ -36,7 +37,7 @@ pub fn persons() {
     };
     let (runs, _sites): (Vec<_>, Vec<_>) = (0..runs()).map(run).unzip();
     report(["1,000 persons, one request each", "as resources, until ready", "as resources, only stored"], &runs);
-    install(operator, cluster::RESYNC);
+    install(operator, operator::RESYNC);
 }
 
 /// Times the storing of persons while no replica leads. Admission goes on.

@@ -5,7 +5,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{applied, held, open_site};
-use crate::cluster::{LAB_NODE, LOGO_HOST};
+use crate::operator::{LAB_NODE, LOGO_HOST};
 
 crate::tests![logos_are_uploaded_once_and_put_back];
 

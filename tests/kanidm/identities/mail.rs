@@ -8,7 +8,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{applied, held, ready};
-use crate::cluster::{IDM, LAB_NODE, Site, merged, while_operator_is_down};
+use crate::{
+    cluster::{IDM, Site, merged},
+    operator::{LAB_NODE, while_operator_is_down},
+};
 
 crate::tests![
     the_mail_sender_delivers_follows_its_login_and_goes_with_its_field;

@@ -8,7 +8,10 @@ use super::{
     credentials::{CLIENT_SECRET, PASSWORD},
     held, open_site, ready, target,
 };
-use crate::cluster::{IDM, PODS, REVIVE_WINDOW, Site, adopting, merged, while_operator_is_down};
+use crate::{
+    cluster::{IDM, PODS, Site, adopting, merged},
+    operator::{REVIVE_WINDOW, while_operator_is_down},
+};
 
 crate::tests![
     a_forced_replace_costs_nothing,

@@ -5,8 +5,9 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::{
-    cluster::{REVIVE_WINDOW, Site, merged, open_to_all, while_operator_is_down},
+    cluster::{Site, merged, open_to_all},
     identities::{applied, held},
+    operator::{REVIVE_WINDOW, while_operator_is_down},
 };
 
 crate::tests![; alone: the_count_outlasts_a_leader_and_a_command_confirms_exactly_what_is_held];

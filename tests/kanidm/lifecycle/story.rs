@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::SSH_KEYS;
 use crate::{
     browser::{App, Browser},
-    cluster::{REVIVE_WINDOW, Site, merged},
+    cluster::{Site, merged},
     identities::{credentials::PASSWORD, mail::links_mailed_to},
+    operator::REVIVE_WINDOW,
 };
 
 crate::tests![a_directory_lives_its_whole_life_in_git];

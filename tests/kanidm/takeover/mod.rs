@@ -12,8 +12,9 @@ use crate::{
         bucket::{Bucket, schedule},
         coming_back::put_kaniops,
     },
-    cluster::{ADMIN_SECRET, IDM, IMAGE, PODS, RESYNC, Site, install, merged, replicas},
+    cluster::{ADMIN_SECRET, IDM, IMAGE, PODS, Site, merged, replicas},
     identities::{held, ready, target},
+    operator::{RESYNC, install},
 };
 use kaniop::{APPLY, sample};
 
