@@ -1,17 +1,23 @@
 //! Reading a running Kanidm's directory, and the resources that refer to it.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::Secret;
 use kaniward_api::{
     Kanidm, KanidmSpec, KanidmStatus, decode,
-    identity::{KanidmKey, Kind},
+    identity::{KanidmKey, Kind, Spec},
     kanidm::External,
     layout::HTTPS_PORT,
     names::{AUDIT_CERTIFICATES_KEY, AUDIT_TOKEN_KEY, Names},
 };
 use kaniward_certs::Certificate;
-use kaniward_client::kanidm::{Query, Server, entries};
-use kaniward_directory::Class;
+use kaniward_client::kanidm::{
+    Query, Server, entries,
+    parts::{Part, Reading, Sample},
+};
+use kaniward_directory::{Class, Entry};
+use kaniward_index::weight_with;
 use kaniward_review::{Directory, Resource};
 use kube::{
     Api, Client, ResourceExt,
@@ -82,10 +88,31 @@ impl Reader {
         let Some(account) = self.query(entries::whoami()).await? else {
             bail!("Kanidm {} does not accept the token. After a restore, a new one takes a few minutes", self.kanidm);
         };
-        let entries = self.query(entries::of_classes(&Class::IDENTITIES)).await?;
-        let own = resources.iter().filter(|resource| resource.target.kanidm == self.kanidm).cloned().collect();
+        let own: Vec<_> = resources.iter().filter(|resource| resource.target.kanidm == self.kanidm).cloned().collect();
+        let entries = self.entries(&own).await?;
         Ok(Directory::live(self.kanidm.clone(), account.name().to_owned(), entries, own))
     }
+
+    /// Where there are many resources this reads in parts, so that Kanidm goes on answering logins.
+    async fn entries(&self, resources: &[Resource]) -> anyhow::Result<Vec<Entry>> {
+        let search =
+            |part: Part, _: &[Entry]| self.server.query(&self.token, entries::in_part(&Class::IDENTITIES, &part));
+        let reading = Reading::new(resources.iter().map(sample).collect());
+        let found = reading.run(search, kaniward_client::Error::is_too_wide).await;
+        let mut found = found.with_context(|| format!("cannot read from Kanidm {}", self.kanidm))?;
+        // An entry that is renamed meanwhile may be in two parts.
+        let mut uuids = HashSet::new();
+        found.retain(|entry| uuids.insert(entry.uuid().to_owned()));
+        Ok(found)
+    }
+}
+
+fn sample(resource: &Resource) -> Sample {
+    let members = match &resource.spec {
+        Ok(Spec::Group(group)) => group.members.as_ref().map_or(0, Vec::len),
+        _ => 0,
+    };
+    Sample::new(&resource.target.entry, weight_with(members))
 }
 
 async fn secret_text(secrets: &Api<Secret>, (name, key): (&str, &str)) -> anyhow::Result<String> {

@@ -42,13 +42,10 @@ pub fn of_class(class: Class) -> Query<Vec<Entry>> {
     search(&has_class(class))
 }
 
-/// The entries that have any of these classes.
-pub fn of_classes(classes: &[Class]) -> Query<Vec<Entry>> {
-    in_part(classes, &Part::default())
-}
-
-/// Those of them that are in one part. Kanidm refuses any but the default part if it has more than 16,384.
-pub(super) fn in_part(classes: &[Class], part: &Part) -> Query<Vec<Entry>> {
+/// The entries of one part that have any of these classes.
+///
+/// Kanidm refuses any but the default part if it has more than 16,384.
+pub fn in_part(classes: &[Class], part: &Part) -> Query<Vec<Entry>> {
     let mut terms = vec![json!({"or": classes.iter().copied().map(has_class).collect::<Vec<_>>()})];
     terms.extend(part.with.iter().map(name_contains));
     if !part.without.is_empty() {

@@ -1,8 +1,22 @@
-//! Dividing a search for every entry into smaller ones. No I/O.
+//! Dividing a search for every entry into smaller ones.
 //!
 //! Kanidm has no paging, and may answer nobody else while it works on a search. But it has an index of the characters in
 //! names. So a part is the names that have some characters and lack others, and any name at all is in exactly one part.
 
+use std::time::Duration;
+
+use kaniward_directory::built_in::{ALL_ACCOUNTS, ALL_PERSONS};
+use tokio::time::sleep;
+use tracing::warn;
+
+/// Kanidm reads this many persons in under a second, which is not worth more requests.
+const MAX_UNDIVIDED: usize = 12_000;
+/// Kanidm reads this many in a fifth of a second.
+const PART_WEIGHT: usize = 2000;
+/// Kanidm's time for others after each part.
+const REST: Duration = Duration::from_millis(100);
+/// Kanidm's own groups of everybody, which are slow to read.
+const DYNAMIC_GROUPS: [&str; 2] = [ALL_PERSONS, ALL_ACCOUNTS];
 /// Kanidm allows 32 elements in a filter, and the rest of ours takes ten.
 const MAX_CONDITIONS: usize = 22;
 const ALPHABET: &str = "abcdefghijklmnopqrstuvwxyz0123456789_-.";
@@ -32,6 +46,52 @@ impl Sample {
 
     fn has(self, character: char) -> bool {
         self.characters >> u32::from(character) & 1 == 1
+    }
+}
+
+/// How to read a whole directory.
+pub struct Reading {
+    /// Empty if one search is to read everything.
+    parts: Vec<Part>,
+}
+
+impl Reading {
+    /// For a directory that is likely to have these entries.
+    pub fn new(mut expected: Vec<Sample>) -> Self {
+        let is_large = expected.iter().map(|sample| sample.weight).sum::<usize>() > MAX_UNDIVIDED;
+        expected.extend(DYNAMIC_GROUPS.map(|name| Sample::new(name, MAX_UNDIVIDED)));
+        Self { parts: if is_large { divide(expected, PART_WEIGHT) } else { vec![] } }
+    }
+
+    /// If so, it may miss an entry that is renamed meanwhile, or find it twice.
+    pub fn is_divided(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    /// Calls `search` with each part, and with what has been found so far.
+    ///
+    /// Kanidm refuses a part that has far more entries than were expected. Then one search reads everything.
+    pub async fn run<T, E, F>(&self, search: impl Fn(Part, &[T]) -> F, is_too_wide: fn(&E) -> bool) -> Result<Vec<T>, E>
+    where
+        F: Future<Output = Result<Vec<T>, E>>,
+    {
+        if !self.is_divided() {
+            return search(Part::default(), &[]).await;
+        }
+        let mut found = vec![];
+        for part in &self.parts {
+            match search(part.clone(), &found).await {
+                Ok(entries) => found.extend(entries),
+                Err(error) if is_too_wide(&error) => {
+                    warn!("cannot read the directory in parts, so it is read at once");
+                    drop(found);
+                    return search(Part::default(), &[]).await;
+                }
+                Err(error) => return Err(error),
+            }
+            sleep(REST).await;
+        }
+        Ok(found)
     }
 }
 
@@ -67,6 +127,8 @@ fn most_even(samples: &[Sample]) -> Option<char> {
 
 #[cfg(test)]
 mod tests {
+    use std::{cell::Cell, future::ready};
+
     use super::*;
 
     const LIMIT: usize = 200;
@@ -95,6 +157,32 @@ mod tests {
                 assert_eq!(parts.iter().filter(|part| holds(part, name)).count(), 1, "{name}");
             }
         }
+    }
+
+    #[tokio::test]
+    async fn only_a_large_directory_is_read_in_parts_and_one_that_is_too_wide_is_read_at_once() {
+        const NAMES: [&str; 2] = ["ada", "bob"];
+        // The weight of each name, the answer to the part with the second, and the searches for everything.
+        let cases = [(1, None, 1), (MAX_UNDIVIDED, None, 0), (MAX_UNDIVIDED, Some("too wide"), 1)];
+        let read = async |weight, refusal: Option<&'static str>| {
+            let whole_searches = Cell::new(0);
+            let search = |part: Part, _: &[&str]| {
+                let is_whole = part == Part::default();
+                whole_searches.set(whole_searches.get() + usize::from(is_whole));
+                let refusal = refusal.filter(|_| !is_whole && holds(&part, NAMES[1]));
+                ready(refusal.map_or(Ok(NAMES.into_iter().filter(|name| holds(&part, name)).collect()), Err))
+            };
+            let reading = Reading::new(NAMES.map(|name| Sample::new(name, weight)).into());
+            let found = reading.run(search, |error| *error == "too wide").await;
+            (found, whole_searches.get())
+        };
+        for (weight, refusal, expected) in cases {
+            let (found, whole_searches) = read(weight, refusal).await;
+            let mut found = found.unwrap();
+            found.sort_unstable();
+            assert_eq!((&found[..], whole_searches), (&NAMES[..], expected), "{weight} {refusal:?}");
+        }
+        assert_eq!(read(MAX_UNDIVIDED, Some("denied")).await, (Err("denied"), 0));
     }
 
     #[test]

@@ -24,13 +24,19 @@ impl<T, R> Default for Batch<T, R> {
 impl<T, R> Batch<T, R> {
     /// `run` must return a result for each item, in order. Nothing if whoever took the item was cancelled.
     pub async fn submit<F: Future<Output = Vec<R>>>(&self, item: T, run: impl Fn(Vec<T>) -> F) -> Option<R> {
-        self.submit_paced(item, || std::future::ready(usize::MAX), run).await
+        self.submit_paced(item, usize::MAX, async || (), run).await
     }
 
-    /// The same, but each request first waits for `room`, and has only as many of the oldest items as that says.
-    pub async fn submit_paced<G, F>(&self, item: T, room: impl Fn() -> G, run: impl Fn(Vec<T>) -> F) -> Option<R>
+    /// The same, but each request first waits for `rest`, and has at most the `size` oldest items.
+    pub async fn submit_paced<G, F>(
+        &self,
+        item: T,
+        size: usize,
+        rest: impl Fn() -> G,
+        run: impl Fn(Vec<T>) -> F,
+    ) -> Option<R>
     where
-        G: Future<Output = usize>,
+        G: Future<Output = ()>,
         F: Future<Output = Vec<R>>,
     {
         let (sender, mut receiver) = oneshot::channel();
@@ -46,7 +52,8 @@ impl<T, R> Batch<T, R> {
                 Err(TryRecvError::Empty) => {}
                 result => return result.ok(),
             }
-            let (items, senders) = self.take(room().await);
+            rest().await;
+            let (items, senders) = self.take(size);
             // It is boxed so that the hundreds of callers who only wait do not each hold room for it.
             let results = Box::pin(run(items)).await;
             for (sender, result) in senders.into_iter().zip(results) {
@@ -84,11 +91,8 @@ mod tests {
         for item in 0..3 {
             locked(&batch.queue).push((item, oneshot::channel().0));
         }
-        let room = async || {
-            tokio::task::yield_now().await;
-            2
-        };
-        let results = futures::future::join_all((3..6).map(|item| batch.submit_paced(item, room, run))).await;
+        let rest = tokio::task::yield_now;
+        let results = futures::future::join_all((3..6).map(|item| batch.submit_paced(item, 2, rest, run))).await;
         assert_eq!(results, [[2, 3], [4, 5], [4, 5]].map(|items| Some(items.to_vec())));
     }
 }

@@ -1,72 +1,38 @@
 //! Reading every entry of a directory, without keeping Kanidm from its logins or outgrowing our memory.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use kaniward_client::kanidm::parts::{self, Part, Sample};
-use kaniward_directory::{
-    Class, Entry,
-    built_in::{ALL_ACCOUNTS, ALL_PERSONS},
-};
+use kaniward_client::kanidm::parts::{Part, Reading, Sample};
+use kaniward_directory::{Class, Entry};
 use kaniward_index::Lane;
-use tokio::time::sleep;
-use tracing::warn;
 
 use super::turns::Turns;
 use crate::{connection::Session, runtime::Error};
 
-/// Kanidm reads this many persons in under a second, which is not worth more requests.
-const MAX_UNDIVIDED: usize = 12_000;
-/// Kanidm reads this many in a fifth of a second.
-const PART_WEIGHT: usize = 2000;
-/// Kanidm's time for others after each part.
-const REST: Duration = Duration::from_millis(100);
-/// Kanidm's own groups of everybody. They are slow to read, though we keep none of their members.
-const DYNAMIC_GROUPS: [&str; 2] = [ALL_PERSONS, ALL_ACCOUNTS];
 /// How much of a directory is kept for each identity that is allowed. A person takes a fifth of that.
 const BYTES_PER_IDENTITY: usize = 2048;
 
 pub struct FullSearch<'a> {
     turns: &'a Turns,
     max_identities: usize,
-    /// Empty if one search is to read everything.
-    parts: Vec<Part>,
+    pub reading: Reading,
 }
 
 impl<'a> FullSearch<'a> {
-    pub fn new(turns: &'a Turns, max_identities: usize, mut expected: Vec<Sample>) -> Self {
-        let is_large = expected.iter().map(|sample| sample.weight).sum::<usize>() > MAX_UNDIVIDED;
-        expected.extend(DYNAMIC_GROUPS.map(|name| Sample::new(name, MAX_UNDIVIDED)));
-        let parts = if is_large { parts::divide(expected, PART_WEIGHT) } else { vec![] };
-        Self { turns, max_identities, parts }
-    }
-
-    /// If so, it may miss an entry that is renamed meanwhile, or find it twice.
-    pub fn is_divided(&self) -> bool {
-        !self.parts.is_empty()
+    pub fn new(turns: &'a Turns, max_identities: usize, expected: Vec<Sample>) -> Self {
+        Self { turns, max_identities, reading: Reading::new(expected) }
     }
 
     pub async fn run(&self, operator: &Session, share: impl Share) -> Result<Vec<Arc<Entry>>, Error> {
-        if self.is_divided() {
-            match self.read_parts(operator, share.clone()).await {
-                Err(Error::Kanidm(error)) if error.is_too_wide() => {
-                    warn!(%error, "cannot read the directory in parts, so it is read at once");
-                }
-                outcome => return outcome,
+        let search = move |part: Part, found: &[Arc<Entry>]| {
+            let bytes = found.iter().map(|entry| entry.bytes()).sum();
+            let share = share.clone();
+            async move {
+                let read = self.read(operator, &part, bytes, share);
+                if part == Part::default() { read.await } else { self.turns.take(Lane::Resync, read).await }
             }
-        }
-        self.read(operator, &Part::default(), 0, share).await
-    }
-
-    async fn read_parts(&self, operator: &Session, share: impl Share) -> Result<Vec<Arc<Entry>>, Error> {
-        let mut found = vec![];
-        let mut bytes = 0;
-        for part in &self.parts {
-            let entries = self.turns.take(Lane::Resync, self.read(operator, part, bytes, share.clone())).await?;
-            bytes += entries.iter().map(|entry| entry.bytes()).sum::<usize>();
-            found.extend(entries);
-            sleep(REST).await;
-        }
-        Ok(found)
+        };
+        self.reading.run(search, |error| matches!(error, Error::Kanidm(error) if error.is_too_wide())).await
     }
 
     /// The operator has an API token, for which Kanidm has no limit on the number of results. So the limit is ours.

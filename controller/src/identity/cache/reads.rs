@@ -135,7 +135,7 @@ impl Directory {
         };
         let search = FullSearch::new(&self.turns, self.max_identities, self.expected_entries());
         let found = self.reads.full_pause.guard(self.search(Scope::All(&search))).await?;
-        if search.is_divided() {
+        if search.reading.is_divided() {
             // An entry that was renamed from one part into another must not pass for deleted.
             let missed = locked(&self.state).snapshot.missing_from(&found.entries);
             self.refresh(missed).await?;

@@ -40,12 +40,8 @@ impl Directory {
     /// Creates an entry, in one request with any others that are waiting.
     pub async fn create(&self, entry: NewEntry) -> Result<(), NotCreated> {
         let run = async |entries: Vec<NewEntry>| self.create_all(&entries).await;
-        let room = async || {
-            let next_at = locked(&self.pace).next_at;
-            sleep_until(next_at).await;
-            CREATES_PER_REQUEST
-        };
-        let outcome = self.creates.submit_paced(entry, room, run).await;
+        let rest = || sleep_until(locked(&self.pace).next_at);
+        let outcome = self.creates.submit_paced(entry, CREATES_PER_REQUEST, rest, run).await;
         outcome.unwrap_or_else(|| Err(NotCreated { failure: cancelled(), is_uuid_taken: false }))
     }
 
