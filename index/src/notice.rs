@@ -17,6 +17,8 @@ pub enum Lane {
     Deletion,
     /// It has changed, or a Secret that it reads has.
     Edit,
+    /// It is new and disabled. It may be there to lock an account that exists, but an import can have thousands.
+    DisabledCreation,
     /// It has no entry yet.
     Creation,
     /// It is time to compare it with Kanidm.
@@ -28,7 +30,12 @@ pub enum Lane {
 impl Lane {
     /// Whether its passes come by the thousand, and so must leave room for those of the other lanes.
     pub fn is_bulk(self) -> bool {
-        self >= Self::Creation
+        self > Self::Edit
+    }
+
+    /// Whether its resources have no entry yet.
+    pub fn is_creation(self) -> bool {
+        matches!(self, Self::DisabledCreation | Self::Creation)
     }
 
     /// The lane for what a resource asks for and has not got, whatever else it is announced for.
@@ -39,8 +46,11 @@ impl Lane {
         let is_tried = status.observed_generation == generation
             && status.conditions.iter().all(|condition| condition.observed_generation == generation);
         let is_disabled = identity.spec.as_ref().is_ok_and(Spec::is_disabled);
+        let is_new = status.uuid.is_none() && generation == Some(1);
         if identity.is_terminating() {
             Some(Self::Deletion)
+        } else if is_disabled && is_new {
+            Some(Self::DisabledCreation)
         } else if is_disabled && !(is_tried && status.ready) {
             Some(Self::Lockout)
         } else if status.uuid.is_none() {
@@ -87,6 +97,7 @@ mod tests {
             (json!({"status": status(2, false, 1)}), Some(Lane::Edit)),
             (json!({"status": status(2, false, 2)}), None),
             (json!({"status": status(2, true, 2)}), None),
+            (json!({"spec": disabled, "metadata": {"generation": 1}}), Some(Lane::DisabledCreation)),
             (json!({"spec": disabled}), Some(Lane::Lockout)),
             (json!({"spec": disabled, "status": status(1, true, 1)}), Some(Lane::Lockout)),
             (json!({"spec": disabled, "status": status(2, false, 2)}), Some(Lane::Lockout)),

@@ -25,7 +25,7 @@ struct LineId {
 }
 
 fn concurrency(kind: Kind, lane: Lane) -> usize {
-    if kind == Kind::Person && lane == Lane::Creation { IMPORT_CONCURRENCY } else { CONCURRENCY }
+    if kind == Kind::Person && lane.is_creation() { IMPORT_CONCURRENCY } else { CONCURRENCY }
 }
 
 #[derive(Default)]
@@ -91,8 +91,7 @@ impl Queue {
     }
 
     fn is_importing(&self, kanidm: &Arc<KanidmKey>) -> bool {
-        let creations = Kind::ALL.map(|kind| LineId { kanidm: kanidm.clone(), kind, lane: Lane::Creation });
-        creations.iter().any(|id| self.lines.contains_key(id))
+        self.lines.keys().any(|id| id.lane.is_creation() && id.kanidm == *kanidm)
     }
 }
 
@@ -102,7 +101,15 @@ mod tests {
 
     use super::*;
 
-    const LANES: [Lane; 6] = [Lane::Lockout, Lane::Deletion, Lane::Edit, Lane::Creation, Lane::Resync, Lane::FollowUp];
+    const LANES: [Lane; 7] = [
+        Lane::Lockout,
+        Lane::Deletion,
+        Lane::Edit,
+        Lane::DisabledCreation,
+        Lane::Creation,
+        Lane::Resync,
+        Lane::FollowUp,
+    ];
 
     fn person(number: usize) -> Key {
         Key::new(Kind::Person, "auth", &number.to_string())
@@ -156,7 +163,7 @@ mod tests {
             for step in 0.. {
                 let is_draining = step >= 2000;
                 if !is_draining {
-                    let notice = notice(["a", "b"][rng.usize(..2)], rng.usize(..600), LANES[rng.usize(..6)]);
+                    let notice = notice(["a", "b"][rng.usize(..2)], rng.usize(..600), LANES[rng.usize(..7)]);
                     unserved.insert(notice.key.clone());
                     queue.push(notice);
                 }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::{applied, held, open_site};
 use crate::{
     client::block_on,
-    cluster::{PODS, RESYNC, Site, install, install_with},
+    cluster::{PODS, Site},
+    operator::{RESYNC, install, install_with},
 };
 
 crate::tests![
@@ -28,7 +29,9 @@ fn a_lock_and_an_edit_overtake_an_import() {
     }
     site.run("annotate kanidm idm kaniop.rs/paused=true");
     site.await_condition("Progressing", "Paused");
-    let items: Vec<_> = (0..IMPORTED).map(|number| site.person(&format!("p{number}"), &json!({}))).collect();
+    // Those who have left long ago come as disabled, and must not pass for urgent locks.
+    let imported = |number: usize| site.person(&format!("p{number}"), &json!({"disabled": !number.is_multiple_of(5)}));
+    let items: Vec<_> = (0..IMPORTED).map(imported).collect();
     site.kubectl.send("create", &json!({"apiVersion": "v1", "kind": "List", "items": items})).unwrap();
     let is_done = |person: &Value| {
         person["status"]["ready"] == true && person["status"]["observedGeneration"] == person["metadata"]["generation"]
