@@ -18,6 +18,7 @@ crate::tests![
     a_group_that_waits_for_many_keeps_a_member_that_was_made_in_kanidm,
     among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right,
     the_parts_of_a_directory_have_each_entry_once,
+    an_export_beside_large_resources_reads_in_parts_and_finds_the_same,
     past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through,
 ];
 
@@ -135,6 +136,30 @@ fn the_parts_of_a_directory_have_each_entry_once() {
         assert!(parts.len() > 20);
         assert_eq!(found, whole);
     }
+}
+
+fn an_export_beside_large_resources_reads_in_parts_and_finds_the_same() {
+    let site = open_site("export-in-parts");
+    create_entries(
+        &site,
+        100,
+        |number| json!({"class": ["object", "account", "person"], "name": [format!("p{number}")], "displayname": ["P"]}),
+    );
+    // From here on, every search is the command's.
+    site.run("annotate kanidm idm kaniop.rs/paused=true");
+    site.await_condition("Progressing", "Paused");
+    let searches = || site.requests().iter().filter(|request| request.ends_with("/v1/raw/search")).count();
+    let whole = site.kaniward("export idm", "");
+    assert!(whole.contains("p99"), "{whole}");
+
+    // Between them these weigh as much as 12,000 persons.
+    let members: Vec<_> = (0..80_000).map(|number| format!("m{number}")).collect();
+    for name in ["staff", "students", "alumni"] {
+        site.kubectl.send("create", &site.group(name, &json!({"members": members}))).unwrap();
+    }
+    let before = searches();
+    assert_eq!(site.kaniward("export idm", ""), whole);
+    until("a search for each part", || Ok(searches() >= before + 4)).unwrap();
 }
 
 fn past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through() {
