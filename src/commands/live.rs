@@ -100,9 +100,11 @@ impl Reader {
         let reading = Reading::new(resources.iter().map(sample).collect());
         let found = reading.run(search, kaniward_client::Error::is_too_wide).await;
         let mut found = found.with_context(|| format!("cannot read from Kanidm {}", self.kanidm))?;
-        // An entry that is renamed meanwhile may be in two parts.
+        // An entry that is renamed meanwhile may be in two parts, of which the later is right.
         let mut uuids = HashSet::new();
+        found.reverse();
         found.retain(|entry| uuids.insert(entry.uuid().to_owned()));
+        found.reverse();
         Ok(found)
     }
 }

@@ -3,7 +3,7 @@
 //! Kanidm has no paging, and may answer nobody else while it works on a search. But it has an index of the characters in
 //! names. So a part is the names that have some characters and lack others, and any name at all is in exactly one part.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use kaniward_directory::built_in::{ALL_ACCOUNTS, ALL_PERSONS};
 use tokio::time::sleep;
@@ -73,6 +73,7 @@ impl Reading {
     /// Kanidm refuses a part that has far more entries than were expected. Then one search reads everything.
     pub async fn run<T, E, F>(&self, search: impl Fn(Part, &[T]) -> F, is_too_wide: fn(&E) -> bool) -> Result<Vec<T>, E>
     where
+        E: Display,
         F: Future<Output = Result<Vec<T>, E>>,
     {
         if !self.is_divided() {
@@ -83,7 +84,7 @@ impl Reading {
             match search(part.clone(), &found).await {
                 Ok(entries) => found.extend(entries),
                 Err(error) if is_too_wide(&error) => {
-                    warn!("cannot read the directory in parts, so it is read at once");
+                    warn!(%error, "cannot read the directory in parts, so it is read at once");
                     drop(found);
                     return search(Part::default(), &[]).await;
                 }

@@ -28,7 +28,8 @@ pub struct Managed<'a> {
     pub desired: Desired,
     /// The entry as it was last read. It is empty until the resource has claimed one.
     pub entry: Arc<Entry>,
-    pub _precedence: Option<Precedence>,
+    /// Bulk work gives way while it is held.
+    pub precedence: Option<Precedence>,
 }
 
 impl Managed<'_> {

@@ -44,7 +44,7 @@ pub fn watch<T>(what: &str, work: impl FnOnce() -> T) -> T {
     };
     let (result, samples) = meanwhile(sample_and_wait, work);
     let mut series = BTreeMap::<_, Vec<_>>::new();
-    for (process, (size, _)) in samples.into_iter().flatten() {
+    for (process, size) in samples.into_iter().flatten() {
         series.entry(process).or_default().push(size);
     }
     let describe = |mut sizes: Vec<u32>| {
@@ -52,6 +52,9 @@ pub fn watch<T>(what: &str, work: impl FnOnce() -> T) -> T {
         let [least, median, most] = [0, sizes.len() / 2, sizes.len() - 1].map(|index| mebibytes(sizes[index]));
         format!("{median} MiB ({least} to {most})")
     };
-    println!("{what:<40} {}", series.into_values().map(describe).collect::<Vec<_>>().join(", "));
+    for sizes in series.into_values() {
+        let (resident, data) = sizes.into_iter().unzip();
+        println!("{what:<40} {}, of which data {}", describe(resident), describe(data));
+    }
     result
 }

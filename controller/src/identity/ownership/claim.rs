@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use kaniward_api::{
-    annotations::{self, REVIVE},
+    annotations::{self, RECORD, REVIVE},
     identity::{Spec, record::Record},
     tenancy::Access,
 };
 use kaniward_certs::digest;
 use kaniward_client::kanidm::entries;
 use kaniward_directory::{Entry, NewEntry, differences};
-use kaniward_index::Identity;
+use kaniward_index::{Identity, Lane};
 use kube::{ResourceExt, runtime::events::EventType};
 use tracing::warn;
 
@@ -48,7 +48,8 @@ pub async fn claim<'a>(
 ) -> Result<Managed<'a>, Failure> {
     let identity = pass.identity.clone();
     let desired = kaniward_directory::desired(&identity.target.entry, spec);
-    let is_urgent = !pass.lane.is_bulk() && !directory.is_whole();
+    let may_be_lock = pass.lane == Lane::DisabledCreation && annotations::get(&identity.metadata, RECORD).is_some();
+    let is_urgent = (may_be_lock || !pass.lane.is_bulk()) && !directory.is_whole();
     let early_key = if is_urgent { Box::pin(alone::read(pass, directory, &desired)).await } else { None };
     let key = match early_key {
         Some(key) => key,
@@ -64,7 +65,7 @@ pub async fn claim<'a>(
     }
 
     let precedence = directory.precedence(pass.lane);
-    let mut managed = Managed { pass, directory, key, desired, entry: Arc::default(), _precedence: precedence };
+    let mut managed = Managed { pass, directory, key, desired, entry: Arc::default(), precedence };
     // The cache may be a resync old, which is too old to judge anything new by.
     if is_triggered || identity.status.observed_generation != identity.metadata.generation {
         managed.refresh().await?;
@@ -82,6 +83,7 @@ pub async fn claim<'a>(
 
 async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Failure> {
     for _ in 0..MAX_STEPS {
+        hurry_if_lock(managed);
         let (step, departure) = next_step(managed, access).await?;
         match step {
             Step::Keep => {
@@ -102,6 +104,15 @@ async fn take_steps(managed: &mut Managed<'_>, access: Access) -> Result<(), Fai
         }
     }
     Err(Failure::Transient("the entry keeps changing".to_owned()))
+}
+
+/// A new disabled resource is bulk work, unless it turns out to have an account that is still open.
+fn hurry_if_lock(Managed { pass, directory, precedence, .. }: &mut Managed<'_>) {
+    let is_open = || directory.get(&pass.identity.target.entry).is_some_and(|entry| !entry.is_disabled());
+    if pass.lane == Lane::DisabledCreation && is_open() {
+        pass.lane = Lane::Lockout;
+        *precedence = directory.precedence(pass.lane);
+    }
 }
 
 /// A refusal is only logged: the entry must still be kept up to date, and each resync tries again.
