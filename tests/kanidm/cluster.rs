@@ -323,6 +323,12 @@ impl Site {
         self.run(&format!("get events --field-selector=reason={reason} -o jsonpath={{.items[*].message}}"))
     }
 
+    /// The versions of the objects of some kinds, and of our Events. The scheduler writes its own many seconds late.
+    pub fn versions(&self, kinds: &str) -> [String; 2] {
+        [kinds, "events --field-selector=reportingComponent=kaniward"]
+            .map(|what| self.run(&format!("get {what} -o jsonpath={{.items[*].metadata.resourceVersion}}")))
+    }
+
     pub fn operator() -> &'static Kubectl {
         &INSTALLED
     }
@@ -344,6 +350,15 @@ impl Site {
         Self::metrics().lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
     }
 
+    /// Deletes pods, and waits until they have gone. kubectl's own wait may take a successor for them, and never end.
+    #[track_caller]
+    pub fn delete_pods(&self, pods: &[&str]) {
+        let old: Vec<_> = pods.iter().map(|pod| self.pod_uid(pod)).collect();
+        self.run(&format!("delete pod {} --wait=false", pods.join(" ")));
+        let is_old = |pod: &Value| old.iter().any(|uid| pod["metadata"]["uid"] == *uid);
+        until("the pods to go", || Ok(!self.kubectl.list("pods")?.iter().any(is_old))).unwrap();
+    }
+
     /// Stops a pod, and keeps its successor away until [`Self::release`].
     pub fn hold(&self, pod: &str) {
         let target = format!("pod/{pod}");
@@ -361,7 +376,7 @@ impl Site {
         let claim = format!("pvc/kanidm-data-{pod}");
         let old = self.kubectl.get(&claim).unwrap()["metadata"]["uid"].clone();
         self.run(&format!("delete {claim} --wait=false"));
-        self.run(&format!("delete pod {pod}"));
+        self.delete_pods(&[pod]);
         self.kubectl.await_that(&claim, |claim| claim["metadata"]["uid"] != old).unwrap();
     }
 

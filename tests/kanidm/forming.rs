@@ -146,7 +146,7 @@ fn servers_restart_and_catch_up_without_the_operator() {
             site.release(PODS[0]);
             site.await_ready_with(PODS[0], "meanwhile");
 
-            site.run("delete pods --all");
+            site.delete_pods(&PODS[..2]);
             until("both to be Ready", || Ok(PODS[..2].iter().all(|pod| site.is_pod_ready(pod)))).unwrap();
             site.assert_replicates("from");
         });

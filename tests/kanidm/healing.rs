@@ -49,7 +49,7 @@ fn with_every_disk_lost_it_waits_for_a_decision() {
     let domain = site.domain();
     let password = site.password("idm_admin").unwrap();
     site.run("delete pvc --all --wait=false");
-    site.run("delete pods --all");
+    site.delete_pods(&PODS[..2]);
     assert!(site.await_condition("Ready", "DataLost").contains(&format!("kaniop.rs/reinitialize: {domain}")));
     assert!(!site.is_pod_ready(PODS[0]) && !site.is_pod_ready(PODS[1]));
     assert_eq!(site.password("idm_admin").unwrap(), password);

@@ -111,7 +111,7 @@ fn a_missing_peer_secret_stops_nothing() {
     joiner.kubectl.put_secret("peer", &json!({"cert": "no certificate"})).unwrap();
     joiner.await_condition("PeerCertificatesReady", "PeerCertificateMissing");
     joiner.run("delete secret peer");
-    joiner.run("delete pod idm-main-0");
+    joiner.delete_pods(&["idm-main-0"]);
     joiner.lose_disk(PODS[1]);
     upstream.create_person(PODS[0], "meanwhile");
     joiner.await_ready_with(PODS[1], "witness");

@@ -32,9 +32,7 @@ fn the_admin_secret_logs_in_and_deleting_it_resets_the_passwords() {
         ["idm", "True", "1/1", "idm.example.com", ADMIN_SECRET]
     );
 
-    let versions = || {
-        site.run("get kanidms,statefulsets,pods,services,configmaps,secrets,events -o jsonpath={.items[*].metadata.resourceVersion}")
-    };
+    let versions = || site.versions("kanidms,statefulsets,pods,services,configmaps,secrets");
     site.await_passes(1);
     let before = versions();
     site.await_passes(2);
@@ -214,7 +212,7 @@ fn a_pod_with_ephemeral_data_is_never_replaced() {
     assert_eq!(site.pod_uid(POD), uid);
     site.assert_witness(POD);
 
-    site.run(&format!("delete pod {POD}"));
+    site.delete_pods(&[POD]);
     site.kubectl
         .await_that(IDM, |kanidm| kanidm["status"]["domainUuid"].as_str().is_some_and(|new| new != domain))
         .unwrap();
@@ -225,7 +223,7 @@ fn a_pod_with_ephemeral_data_is_never_replaced() {
 fn a_server_needs_no_operator_and_outlasts_its_upgrade() {
     Site::running("alone", &json!({})).alone(|site, operator| {
         while_operator_is_down(operator, || {
-            site.run(&format!("delete pod {POD}"));
+            site.delete_pods(&[POD]);
             until("the pod to be Ready", || Ok(site.is_pod_ready(POD))).unwrap();
             site.assert_witness(POD);
         });

@@ -182,7 +182,7 @@ fn scheduled_backups_rotate_and_one_refills_a_cluster_that_lost_its_database() {
     until("the reload", || Ok(site.run("logs idm-main-0").contains("reloaded the TLS certificate"))).unwrap();
     await_rotation();
     site.put_tls_secret();
-    site.run("delete pod idm-main-0");
+    site.delete_pods(&["idm-main-0"]);
     await_rotation();
     site.await_condition("BackupsWorking", "Scheduled");
     site.kubectl.await_that(IDM, |kanidm| kanidm["status"]["lastBackupTime"].is_string()).unwrap();

@@ -68,10 +68,7 @@ fn kaniops_samples_converge_in_the_worst_order_and_then_nothing_is_written() {
         "roster-import-token roster-sync-lookup-api-token tide-charts-kanidm-oauth2-credentials"
     );
 
-    let versions = || {
-        [&site, &apps]
-            .map(|site| site.run("get kaniop,secrets,events -o jsonpath={.items[*].metadata.resourceVersion}"))
-    };
+    let versions = || [&site, &apps].map(|site| site.versions("kaniop,secrets"));
     let before = versions();
     let seen = site.requests().len();
     site.await_resyncs(2);

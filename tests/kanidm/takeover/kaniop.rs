@@ -72,7 +72,7 @@ impl Site {
         if count > 1 {
             let certificates: Vec<_> = PODS[..count].iter().map(|pod| self.publish_as_kaniop(pod)).collect();
             self.configure_as_kaniop(count, &certificates);
-            self.run(&format!("delete pod {}", PODS[..count].join(" ")));
+            self.delete_pods(&PODS[..count]);
             self.await_pods(count);
             self.await_everywhere("witness");
         }
