@@ -95,8 +95,7 @@ impl Reader {
 
     /// Where there are many resources this reads in parts, so that Kanidm goes on answering logins.
     async fn entries(&self, resources: &[Resource]) -> anyhow::Result<Vec<Entry>> {
-        let search =
-            |part: Part, _: &[Entry]| self.server.query(&self.token, entries::in_part(&Class::IDENTITIES, &part));
+        let search = |part: Part| self.server.query(&self.token, entries::in_part(&Class::IDENTITIES, &part));
         let reading = Reading::new(resources.iter().map(sample).collect());
         let found = reading.run(search, kaniward_client::Error::is_too_wide).await;
         let mut found = found.with_context(|| format!("cannot read from Kanidm {}", self.kanidm))?;

@@ -68,25 +68,25 @@ impl Reading {
         !self.parts.is_empty()
     }
 
-    /// Calls `search` with each part, and with what has been found so far.
+    /// Calls `search` with each part.
     ///
     /// Kanidm refuses a part that has far more entries than were expected. Then one search reads everything.
-    pub async fn run<T, E, F>(&self, search: impl Fn(Part, &[T]) -> F, is_too_wide: fn(&E) -> bool) -> Result<Vec<T>, E>
+    pub async fn run<T, E, F>(&self, search: impl Fn(Part) -> F, is_too_wide: fn(&E) -> bool) -> Result<Vec<T>, E>
     where
         E: Display,
         F: Future<Output = Result<Vec<T>, E>>,
     {
         if !self.is_divided() {
-            return search(Part::default(), &[]).await;
+            return search(Part::default()).await;
         }
         let mut found = vec![];
         for part in &self.parts {
-            match search(part.clone(), &found).await {
+            match search(part.clone()).await {
                 Ok(entries) => found.extend(entries),
                 Err(error) if is_too_wide(&error) => {
                     warn!(%error, "cannot read the directory in parts, so it is read at once");
                     drop(found);
-                    return search(Part::default(), &[]).await;
+                    return search(Part::default()).await;
                 }
                 Err(error) => return Err(error),
             }
@@ -167,7 +167,7 @@ mod tests {
         let cases = [(1, None, 1), (MAX_UNDIVIDED, None, 0), (MAX_UNDIVIDED, Some("too wide"), 1)];
         let read = async |weight, refusal: Option<&'static str>| {
             let whole_searches = Cell::new(0);
-            let search = |part: Part, _: &[&str]| {
+            let search = |part: Part| {
                 let is_whole = part == Part::default();
                 whole_searches.set(whole_searches.get() + usize::from(is_whole));
                 let refusal = refusal.filter(|_| !is_whole && holds(&part, NAMES[1]));

@@ -163,7 +163,7 @@ mod tests {
             for step in 0.. {
                 let is_draining = step >= 2000;
                 if !is_draining {
-                    let notice = notice(["a", "b"][rng.usize(..2)], rng.usize(..600), LANES[rng.usize(..7)]);
+                    let notice = notice(["a", "b"][rng.usize(..2)], rng.usize(..600), LANES[rng.usize(..LANES.len())]);
                     unserved.insert(notice.key.clone());
                     queue.push(notice);
                 }

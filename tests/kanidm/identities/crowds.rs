@@ -77,6 +77,11 @@ fn create_entries(site: &Site, count: usize, attributes: impl Fn(usize) -> Value
     site.call(Method::POST, "/v1/raw/create", Some(json!({"entries": entries})));
 }
 
+fn create_persons(site: &Site, count: usize, name: impl Fn(usize) -> String) {
+    let class = ["object", "account", "person"];
+    create_entries(site, count, |number| json!({"class": class, "name": [name(number)], "displayname": ["P"]}));
+}
+
 fn among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right() {
     let site = open_site("many-accounts");
     create_entries(&site, 1100, |number| {
@@ -113,11 +118,7 @@ fn among_a_thousand_service_accounts_drift_and_a_lost_secret_are_still_put_right
 
 fn the_parts_of_a_directory_have_each_entry_once() {
     let site = open_site("parts");
-    create_entries(
-        &site,
-        500,
-        |number| json!({"class": ["object", "account", "person"], "name": [format!("p.{number}-x")], "displayname": ["P"]}),
-    );
+    create_persons(&site, 500, |number| format!("p.{number}-x"));
     let client = site.client(PODS[0]).unwrap();
     let session = client.login("idm_admin", &site.password("idm_admin").unwrap()).unwrap();
     let names_in = |part: &Part| {
@@ -140,11 +141,7 @@ fn the_parts_of_a_directory_have_each_entry_once() {
 
 fn an_export_beside_large_resources_reads_in_parts_and_finds_the_same() {
     let site = open_site("export-in-parts");
-    create_entries(
-        &site,
-        100,
-        |number| json!({"class": ["object", "account", "person"], "name": [format!("p{number}")], "displayname": ["P"]}),
-    );
+    create_persons(&site, 100, |number| format!("p{number}"));
     // From here on, every search is the command's.
     site.run("annotate kanidm idm kaniop.rs/paused=true");
     site.await_condition("Progressing", "Paused");
@@ -165,11 +162,7 @@ fn an_export_beside_large_resources_reads_in_parts_and_finds_the_same() {
 fn past_the_limit_a_new_identity_is_denied_and_a_lock_still_gets_through() {
     let mut site = open_site("over-limit");
     applied(&site.kubectl, &site.person("leaver", &json!({})));
-    create_entries(
-        &site,
-        2000,
-        |number| json!({"class": ["object", "account", "person"], "name": [format!("p{number}")], "displayname": ["P"]}),
-    );
+    create_persons(&site, 2000, |number| format!("p{number}"));
     site.alone(|site, operator| {
         install_with(operator, RESYNC, &["--set=maxIdentities=100"]);
         let members: Vec<_> = (0..2000).map(|number| format!("p{number}")).collect();

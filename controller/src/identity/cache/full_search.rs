@@ -1,6 +1,9 @@
 //! Reading every entry of a directory, without keeping Kanidm from its logins or outgrowing our memory.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use kaniward_client::kanidm::parts::{Part, Reading, Sample};
 use kaniward_directory::{Class, Entry};
@@ -24,12 +27,17 @@ impl<'a> FullSearch<'a> {
     }
 
     pub async fn run(&self, operator: &Session, share: impl Share) -> Result<Vec<Arc<Entry>>, Error> {
-        let search = move |part: Part, found: &[Arc<Entry>]| {
-            let bytes = found.iter().map(|entry| entry.bytes()).sum();
+        let bytes_so_far = &AtomicUsize::new(0);
+        let search = move |part: Part| {
             let share = share.clone();
             async move {
-                let read = self.read(operator, &part, bytes, share);
-                if part == Part::default() { read.await } else { self.turns.take(Lane::Resync, read).await }
+                if part == Part::default() {
+                    return self.read(operator, &part, 0, share).await;
+                }
+                let read = self.read(operator, &part, bytes_so_far.load(Relaxed), share);
+                let entries = self.turns.take(Lane::Resync, read).await?;
+                bytes_so_far.fetch_add(entries.iter().map(|entry| entry.bytes()).sum(), Relaxed);
+                Ok(entries)
             }
         };
         self.reading.run(search, |error| matches!(error, Error::Kanidm(error) if error.is_too_wide())).await
